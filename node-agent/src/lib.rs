@@ -1,0 +1,3 @@
+//! The agent on every node: it measures, reports, and does what its assignment says.
+
+pub mod links;

@@ -1,0 +1,48 @@
+//! The channels between the agent's three parts: the monitor that measures, the session that talks
+//! to the control plane, and the applier that changes the machine. None waits for another.
+
+use std::{collections::HashMap, sync::Arc};
+
+use bytes::Bytes;
+use muster_proto::v1::{ExecRequest, ExecResult, Membership, SlurmReport, Status};
+use tokio::sync::{mpsc, oneshot, watch};
+
+/// An assignment, with the content of all its files.
+#[derive(Debug, Default, PartialEq)]
+pub struct Desired {
+    pub generation: u64,
+    pub membership: Option<Membership>,
+    /// By digest. Holds every part of every file.
+    pub blobs: HashMap<String, Bytes>,
+}
+
+pub type Exec = (ExecRequest, oneshot::Sender<ExecResult>);
+
+/// The applier's ends of its channels.
+pub struct ApplierLink {
+    /// `None` until the control plane has been heard.
+    pub desired: watch::Receiver<Option<Arc<Desired>>>,
+    pub execs: mpsc::Receiver<Exec>,
+    pub status: watch::Sender<Status>,
+    /// `None` on any node but a head.
+    pub slurm: watch::Sender<Option<SlurmReport>>,
+}
+
+/// The session's ends of the same channels.
+pub struct SessionLink {
+    pub desired: watch::Sender<Option<Arc<Desired>>>,
+    pub execs: mpsc::Sender<Exec>,
+    pub status: watch::Receiver<Status>,
+    pub slurm: watch::Receiver<Option<SlurmReport>>,
+}
+
+pub fn connect() -> (SessionLink, ApplierLink) {
+    let (desired_tx, desired) = watch::channel(None);
+    let (execs_tx, execs) = mpsc::channel(16);
+    let (status, status_rx) = watch::channel(Status::default());
+    let (slurm, slurm_rx) = watch::channel(None);
+    (
+        SessionLink { desired: desired_tx, execs: execs_tx, status: status_rx, slurm: slurm_rx },
+        ApplierLink { desired, execs, status, slurm },
+    )
+}

@@ -1,0 +1,26 @@
+//! Muster's wire format, and the client side of the TLS that carries it.
+
+/// Package `muster.v1`. Messages and fields are only ever added.
+#[allow(clippy::large_enum_variant)]
+pub mod v1 {
+    tonic::include_proto!("muster.v1");
+
+    macro_rules! debug_without_secrets {
+        ($($message:ident),*) => {$(
+            impl std::fmt::Debug for $message {
+                fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                    f.debug_struct(stringify!($message)).finish_non_exhaustive()
+                }
+            }
+        )*};
+    }
+    debug_without_secrets!(EnrollRequest, Membership, User);
+}
+
+/// Begins the reason of every drain that Muster makes, and of no other.
+pub const DRAIN_MARK: &str = "muster: ";
+
+/// The SHA-256 of `content` in hex: the address of a blob, and the fingerprint of a key or CA.
+pub fn digest(content: &[u8]) -> String {
+    hex::encode(aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, content))
+}
