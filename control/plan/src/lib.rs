@@ -1,6 +1,10 @@
 //! Every choice that Muster makes, as pure functions: no I/O, clock, async or protobuf.
 
 pub mod hardware;
+pub mod intent;
+pub mod inventory;
 pub mod names;
+pub mod planner;
+pub mod resources;
 pub mod slurm;
 pub mod units;

@@ -169,3 +169,11 @@ checked_text!(
             && text.chars().all(|c| c.is_ascii_graphic() && !"\"'#\\".contains(c))
     }
 );
+
+checked_text!(
+    /// Names a file inside a known folder, or a stored secret.
+    FileName,
+    "name",
+    "use up to 128 letters, digits, '-', '_' and '.', starting with a letter or digit",
+    |text| is_word(text, 128, "-_.")
+);

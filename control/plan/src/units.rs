@@ -1,4 +1,4 @@
-//! Sizes of memory.
+//! Sizes of memory, and points in time.
 
 use std::{borrow::Cow, fmt, str::FromStr};
 
@@ -68,5 +68,15 @@ impl JsonSchema for Mebibytes {
 
     fn json_schema(_: &mut SchemaGenerator) -> Schema {
         json_schema!({ "type": "string", "examples": ["500GiB", "512GB"] })
+    }
+}
+
+/// Milliseconds since 1970.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Timestamp(pub u64);
+
+impl Timestamp {
+    pub fn plus_seconds(self, seconds: u64) -> Self {
+        Self(self.0 + seconds * 1000)
     }
 }

@@ -1,0 +1,163 @@
+//! What is known of each machine, and what each head says of its Slurm.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    net::IpAddr,
+    sync::Arc,
+};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    hardware::{Difference, Hardware},
+    names::{NodeName, UserName},
+    resources::Labels,
+    slurm::HostPaths,
+};
+
+pub type Inventory = BTreeMap<NodeName, Node>;
+
+#[derive(Debug, Clone, Default)]
+pub struct Node {
+    /// False while it waits for an admin's approval.
+    pub admitted: bool,
+    pub address: Option<IpAddr>,
+    pub labels: Labels,
+    pub observed: Arc<Hardware>,
+    /// What config is rendered from. `None` until the first fault-free probe.
+    pub accepted: Option<Arc<Hardware>>,
+    /// `observed` against `accepted`.
+    pub drift: Vec<Difference>,
+    /// `None` until its agent has opened a session.
+    pub host: Option<Arc<Host>>,
+    /// As last reported, also while it is offline.
+    pub conditions: Vec<Condition>,
+    /// The reason that an admin gave to `muster node drain`.
+    pub drained_by_admin: Option<String>,
+    /// `None` while it is not connected.
+    pub progress: Option<Progress>,
+}
+
+/// How the agent runs on its machine.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Host {
+    pub managed: bool,
+    pub systemd: bool,
+    pub user: UserName,
+    pub hostname: NodeName,
+    pub paths: HostPaths,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Condition {
+    pub severity: Severity,
+    pub check: String,
+    pub message: String,
+    pub reboot_mends: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Severity {
+    Warning,
+    NotReady,
+    Fault,
+}
+
+/// How far a connected node has come with its assignment.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Progress {
+    pub generation: u64,
+    /// The cluster that the node holds anything of.
+    pub cluster_id: Option<String>,
+    pub waiting_for: Vec<String>,
+    pub config_error: Option<String>,
+}
+
+impl Node {
+    /// What SKUs match against.
+    pub fn hardware(&self) -> &Arc<Hardware> {
+        self.accepted.as_ref().unwrap_or(&self.observed)
+    }
+
+    pub fn messages(&self, severity: Severity) -> impl Iterator<Item = &str> {
+        let conditions = self.conditions.iter().filter(move |it| it.severity == severity);
+        conditions.map(|condition| condition.message.as_str())
+    }
+
+    /// Why the node must take no new job.
+    pub fn fault(&self) -> Option<String> {
+        let reported = self.messages(Severity::Fault).next().map(str::to_owned);
+        reported.or_else(|| self.drift.iter().find(|it| it.loss).map(Difference::to_string))
+    }
+
+    /// Whether it has acted on this cluster's orders up to `generation`.
+    pub fn has_reached(&self, cluster_id: &str, generation: u64) -> bool {
+        self.progress.as_ref().is_some_and(|progress| {
+            progress.generation >= generation && progress.cluster_id.as_deref() == Some(cluster_id)
+        })
+    }
+}
+
+/// Slurm as a connected head last saw it.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Report {
+    /// The orders whose drains were in force before it was read.
+    pub generation: u64,
+    /// Slurm did not answer, so nodes and jobs are unknown.
+    pub error: Option<String>,
+    pub nodes: HashMap<NodeName, SlurmNode>,
+    /// The jobs that hold nodes.
+    pub jobs: Vec<Job>,
+    /// By partition.
+    pub pending_jobs: HashMap<String, u32>,
+    pub checks: Option<CheckResult>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct SlurmNode {
+    pub state: Arc<str>,
+    pub reason: Arc<str>,
+    pub drained: bool,
+    pub up: bool,
+    /// Indexes into [`Report::jobs`].
+    pub jobs: Vec<usize>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Job {
+    pub id: String,
+    pub user: String,
+    pub partition: String,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct CheckResult {
+    pub round: u64,
+    pub output: String,
+    pub error: Option<String>,
+}
+
+impl Report {
+    pub fn jobs_on(&self, node: &NodeName) -> impl Iterator<Item = &Job> {
+        self.nodes.get(node).into_iter().flat_map(|node| &node.jobs).map(|&at| &self.jobs[at])
+    }
+
+    pub fn is_busy(&self, node: &NodeName) -> bool {
+        self.jobs_on(node).next().is_some()
+    }
+}
+
+/// Such as `job 7 (ada)` or `jobs 7 (ada), 9 (ada) and 12 more`.
+pub fn name_jobs<'a>(jobs: impl Iterator<Item = &'a Job>) -> Option<String> {
+    const MOST_NAMED: usize = 5;
+    let jobs: Vec<_> = jobs.collect();
+    let named = jobs.iter().take(MOST_NAMED).map(|job| format!("{} ({})", job.id, job.user));
+    let named = named.collect::<Vec<_>>().join(", ");
+    match jobs.len() {
+        0 => None,
+        1 => Some(format!("job {named}")),
+        2..=MOST_NAMED => Some(format!("jobs {named}")),
+        count => Some(format!("jobs {named} and {} more", count - MOST_NAMED)),
+    }
+}

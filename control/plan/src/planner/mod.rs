@@ -1,0 +1,101 @@
+//! From intent and observations to the next plan. Planning twice changes nothing.
+
+mod allocate;
+mod blueprint;
+mod checks;
+mod faults;
+mod matching;
+mod model;
+mod outlook;
+mod rollout;
+mod shortage;
+
+use std::collections::{BTreeMap, HashSet};
+
+pub use self::{
+    blueprint::vocabulary,
+    model::*,
+    outlook::{ClusterOutlook, ClusterState, Outlook},
+};
+use crate::{
+    intent::{Deployment, Intent},
+    inventory::{Inventory, Report},
+    names::{Name, NodeName},
+    units::Timestamp,
+};
+
+/// All that a plan depends on, beside the previous one.
+#[derive(Clone, Copy)]
+pub struct World<'a> {
+    pub intent: &'a Intent,
+    pub nodes: &'a Inventory,
+    /// From the heads that are connected, by cluster.
+    pub reports: &'a BTreeMap<Name, Report>,
+    pub now: Timestamp,
+}
+
+/// The world as one cluster sees it.
+struct Context<'a> {
+    world: World<'a>,
+    name: &'a Name,
+    deployment: &'a Deployment,
+    /// Marks whatever this plan changes.
+    stamp: u64,
+}
+
+impl<'a> Context<'a> {
+    /// The head's report, if Slurm answered it.
+    fn report(&self) -> Option<&'a Report> {
+        self.world.reports.get(self.name).filter(|report| report.error.is_none())
+    }
+}
+
+pub fn plan(world: World, previous: &Plan) -> (Plan, Outlook) {
+    let stamp = previous.generation + 1;
+    let mut contexts: Vec<_> = (world.intent.deployments.iter())
+        .map(|(name, deployment)| Context { world, name, deployment, stamp })
+        .collect();
+    contexts.sort_by_key(|context| context.deployment.created);
+
+    let mut plan = previous.clone();
+    plan.clusters.retain(|name, _| world.intent.deployments.contains_key(name));
+    plan.releasing.retain(|name, release| {
+        let is_clean = |it: &crate::inventory::Progress| {
+            it.generation >= release.generation && it.cluster_id.is_none()
+        };
+        world.nodes.get(name).is_some_and(|node| !node.progress.as_ref().is_some_and(is_clean))
+    });
+    for context in &contexts {
+        let cluster = plan.clusters.entry(context.name.clone()).or_default();
+        cluster.id.clone_from(&context.deployment.id);
+        rollout::hear_head(context, cluster);
+    }
+
+    let mut shortages = allocate::allocate(&contexts, &mut plan);
+    let mut outlook = Outlook::default();
+    for context in &contexts {
+        let cluster = plan.clusters.get_mut(context.name).expect("inserted above");
+        let mut seen = ClusterOutlook::default();
+        seen.shortage = shortages.remove(context.name).unwrap_or_default();
+        rollout::advance(context, cluster, &mut seen);
+        for name in take_released(cluster) {
+            plan.releasing.insert(name, Release { cluster: context.name.clone(), generation: stamp });
+            plan.generation = stamp;
+        }
+        plan.generation = plan.generation.max(cluster.generation);
+        outlook.clusters.insert(context.name.clone(), seen);
+    }
+    plan.releasing.retain(|name, _| world.nodes.contains_key(name));
+    (plan, outlook)
+}
+
+/// Takes out the leaving members that no issued blueprint names any more.
+fn take_released(cluster: &mut ClusterPlan) -> Vec<NodeName> {
+    if !cluster.members.values().any(|member| member.leaving) {
+        return Vec::new();
+    }
+    let issued = cluster.staged.iter().chain(&cluster.live);
+    let named: HashSet<_> = issued.flat_map(|it| it.blueprint.hosts()).map(|it| &it.0).collect();
+    let gone = cluster.members.extract_if(.., |name, it| it.leaving && !named.contains(name));
+    gone.map(|(name, _)| name).collect()
+}

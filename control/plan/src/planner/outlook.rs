@@ -1,0 +1,190 @@
+//! Where each cluster stands and what it waits for. This is never stored.
+
+use std::{collections::BTreeMap, fmt};
+
+use serde::Serialize;
+
+use super::{ClusterPlan, Context, Drain, HeadOrders, checks};
+use crate::{
+    inventory::{Node, Severity, name_jobs},
+    names::{Name, NodeName},
+    units::Timestamp,
+};
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Outlook {
+    pub clusters: BTreeMap<Name, ClusterOutlook>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct ClusterOutlook {
+    pub state: ClusterState,
+    pub shortage: Vec<String>,
+    /// What stands between the cluster as a whole and `Ready`.
+    pub waits: Vec<String>,
+    /// Worth knowing, but in nobody's way.
+    pub notes: Vec<String>,
+    /// What each member that is not simply up waits for.
+    pub members: BTreeMap<NodeName, String>,
+    /// Faulty nodes that are not drained, because too many already are.
+    pub past_breaker: Vec<NodeName>,
+    /// It was deleted, and holds no machine any more.
+    pub is_gone: bool,
+    wake_at: Option<Timestamp>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ClusterState {
+    /// There are not enough machines.
+    #[default]
+    Waiting,
+    Starting,
+    Ready,
+    /// It was ready, and now a member is offline or sick.
+    Degraded,
+    Updating,
+    /// The head refused the config.
+    Failed,
+    Deleting,
+}
+
+impl fmt::Display for ClusterState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+impl Outlook {
+    /// When to plan again even if nothing happens.
+    pub fn wake_at(&self) -> Option<Timestamp> {
+        self.clusters.values().filter_map(|cluster| cluster.wake_at).min()
+    }
+}
+
+impl ClusterOutlook {
+    pub(super) fn wake_by(&mut self, time: Timestamp) {
+        self.wake_at = Some(self.wake_at.map_or(time, |earlier| earlier.min(time)));
+    }
+}
+
+/// Notes what each member waits for. Returns whether any is on its way, rather than up or out.
+pub(super) fn members(
+    context: &Context,
+    cluster: &mut ClusterPlan,
+    drains: &BTreeMap<NodeName, Drain>,
+    outlook: &mut ClusterOutlook,
+) -> bool {
+    let ClusterPlan { members, live, id, .. } = cluster;
+    let configured: std::collections::HashSet<_> =
+        live.iter().flat_map(|live| live.blueprint.hosts()).map(|(name, _)| name).collect();
+    let mut is_settling = false;
+    for (name, member) in members {
+        let Some(node) = context.world.nodes.get(name) else { continue };
+        let is_current = configured.contains(name)
+            && live.as_ref().is_some_and(|live| node.has_reached(id, live.generation));
+        let (wait, is_on_its_way) = if let Some(drain) = drains.get(name).filter(|it| it.for_change) {
+            let jobs = context.report().and_then(|report| name_jobs(report.jobs_on(name)));
+            let awaited = jobs.unwrap_or_else(|| "the head to confirm".to_owned());
+            (format!("{}; waits for {awaited}", drain.reason), true)
+        } else if let Some(why) = node.fault().or_else(|| Some(drains.get(name)?.reason.clone())) {
+            (why, false)
+        } else if let Some(wait) = start_up_wait(context, name, node, member.pool.is_some(), is_current) {
+            let is_catching_up = node.progress.is_some() && !is_current;
+            (wait, !member.joined || is_catching_up)
+        } else {
+            member.joined = true;
+            continue;
+        };
+        is_settling |= is_on_its_way;
+        outlook.members.insert(name.clone(), wait);
+    }
+    is_settling
+}
+
+fn start_up_wait(
+    context: &Context,
+    name: &NodeName,
+    node: &Node,
+    computes: bool,
+    is_current: bool,
+) -> Option<String> {
+    let Some(progress) = &node.progress else { return Some("its agent is offline".to_owned()) };
+    if computes {
+        let not_ready = node.messages(Severity::NotReady).next().map(str::to_owned);
+        let unaccepted = || node.accepted.is_none().then(|| node.observed.incomplete()).flatten();
+        if let Some(why) = not_ready.or_else(unaccepted) {
+            return Some(why);
+        }
+    }
+    if !is_current {
+        return Some("taking its config".to_owned());
+    }
+    if !progress.waiting_for.is_empty() {
+        return Some(progress.waiting_for.join("; "));
+    }
+    match context.report().and_then(|report| report.nodes.get(name)) {
+        _ if !computes => None,
+        Some(seen) if seen.up => None,
+        Some(seen) if !seen.reason.is_empty() => Some(format!("{} in Slurm: {}", seen.state, seen.reason)),
+        _ => Some("registering with Slurm".to_owned()),
+    }
+}
+
+pub(super) fn conclude(
+    context: &Context,
+    cluster: &ClusterPlan,
+    orders: &HeadOrders,
+    is_settling: bool,
+    outlook: &mut ClusterOutlook,
+) {
+    let live = cluster.live.as_ref().map(|live| &live.blueprint);
+    let is_rolling_out = cluster.staged.is_some() || live.is_none() || cluster.next.as_ref() != live;
+    let has_passed = checks::have_passed(cluster, orders);
+    let waits = &mut outlook.waits;
+    if let Some(refused) = &cluster.refused {
+        let fallback = if live.is_some() { ", and the old one still runs" } else { "" };
+        waits.push(format!("slurmctld refused the new config{fallback}: {}", refused.error));
+    } else if is_rolling_out && outlook.shortage.is_empty() {
+        waits.push("the head is trying the config".to_owned());
+    }
+    if live.is_some_and(|live| live.layout.groups.is_empty()) {
+        waits.push("there is no compute node".to_owned());
+    }
+    let slurm_error = context.world.reports.get(context.name).and_then(|it| it.error.as_ref());
+    waits.extend(slurm_error.map(|error| format!("Slurm does not answer: {error}")));
+    if !has_passed && !is_settling && !is_rolling_out {
+        let result = cluster.checks.result.as_ref().filter(|it| it.round == orders.check_round);
+        waits.push(match result.and_then(|result| result.error.as_ref()) {
+            Some(error) => format!("a check failed and will be tried again: {error}"),
+            None => "the checks are running".to_owned(),
+        });
+    }
+    if !context.deployment.create_hook_done {
+        waits.push("the create hook has not finished".to_owned());
+    }
+    if !outlook.past_breaker.is_empty() {
+        let nodes = muster_hostlist::fold(&outlook.past_breaker);
+        outlook.notes.push(format!("too many faults: {nodes} not drained (health.max_drained_percent)"));
+    }
+
+    let is_done = has_passed && !is_settling && !is_rolling_out && context.deployment.create_hook_done;
+    outlook.state = match is_done {
+        _ if !outlook.shortage.is_empty() => ClusterState::Waiting,
+        _ if cluster.refused.is_some() => ClusterState::Failed,
+        true if outlook.members.is_empty() && slurm_error.is_none() => ClusterState::Ready,
+        true => ClusterState::Degraded,
+        false if cluster.checks.ever_passed && context.deployment.create_hook_done => ClusterState::Updating,
+        false => ClusterState::Starting,
+    };
+}
+
+pub(super) fn deleting(context: &Context, is_gone: bool, outlook: &mut ClusterOutlook) {
+    (outlook.state, outlook.is_gone) = (ClusterState::Deleting, is_gone);
+    outlook.waits.push(match context.report().map(|report| name_jobs(report.jobs.iter())) {
+        _ if is_gone => "the delete hook has not finished".to_owned(),
+        Some(Some(jobs)) => format!("waits for {jobs}"),
+        Some(None) => "the head is draining the nodes".to_owned(),
+        None => "the head does not say whether jobs run; --force does not wait for it".to_owned(),
+    });
+}

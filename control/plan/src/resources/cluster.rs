@@ -1,0 +1,37 @@
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::is_default;
+use crate::names::{Name, UserName};
+
+/// A Slurm cluster, made from a profile.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Cluster {
+    pub name: Name,
+    pub profile: Name,
+    /// Without it, the cluster takes the newest version each time that the cluster is changed.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub profile_version: Option<u32>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub project: Option<Name>,
+    /// Values for the profile's inputs. A secret is given as `{ secret: NAME }`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub inputs: BTreeMap<String, Value>,
+    /// Accounts beside the login user.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub users: Vec<User>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct User {
+    pub name: UserName,
+    pub uid: u32,
+    /// Public keys, each as one line of authorized_keys without options.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub ssh_keys: Vec<String>,
+}
