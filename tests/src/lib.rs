@@ -1,1 +1,9 @@
+//! Simulated machines, and the real programs that Muster is tested against.
 
+pub mod binaries;
+pub mod bmc;
+pub mod control;
+pub mod guests;
+pub mod lab;
+pub mod load;
+pub mod machines;

@@ -1,0 +1,1 @@
+//! Makes the machine what its assignment says.

@@ -1,0 +1,1 @@
+//! `muster-agent run`: the monitor, the session and the applier, side by side.

@@ -1,0 +1,1 @@
+//! The agent's identity, and its one stream to the control plane.

@@ -1,0 +1,1 @@
+//! Hosts in namespaces, with real agents, munge and Slurm.

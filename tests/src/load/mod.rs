@@ -1,0 +1,1 @@
+//! Many agents in one process, on the agent's own session code.
