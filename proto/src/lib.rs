@@ -1,5 +1,8 @@
 //! Muster's wire format, and the client side of the TLS that carries it.
 
+pub mod credential;
+pub mod tls;
+
 /// Package `muster.v1`. Messages and fields are only ever added.
 #[allow(clippy::large_enum_variant)]
 pub mod v1 {

@@ -1,0 +1,1 @@
+//! A hand-written config against measured hardware.

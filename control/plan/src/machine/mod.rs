@@ -1,0 +1,1 @@
+//! What an admin declares about a machine.

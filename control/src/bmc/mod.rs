@@ -1,0 +1,1 @@
+//! Power, through Redfish and IPMI.

@@ -1,0 +1,1 @@
+//! Vendors' sheets of machines.
