@@ -5,7 +5,10 @@ use std::{collections::BTreeMap, net::IpAddr};
 use serde::{Deserialize, Serialize};
 
 use super::{Definition, SlurmVersion};
-use crate::names::{Name, NodeName, PartitionName, PlainPath, SettingKey, SettingValue, UserName};
+use crate::{
+    names::{Name, NodeName, PartitionName, PlainPath, SettingKey, SettingValue, UserName},
+    topology::Topology,
+};
 
 /// A site's own `Key=Value` pairs. Each replaces Muster's default for that key.
 pub type Settings = BTreeMap<SettingKey, SettingValue>;
@@ -19,6 +22,8 @@ pub struct Layout {
     pub settings: Settings,
     pub groups: Vec<NodeGroup>,
     pub partitions: Vec<Partition>,
+    #[serde(default)]
+    pub topology: Option<Topology>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -67,4 +72,18 @@ pub struct HostPaths {
     pub run_dir: PlainPath,
     pub log_dir: PlainPath,
     pub munge_socket: PlainPath,
+}
+
+/// Where Debian's packages keep them.
+impl Default for HostPaths {
+    fn default() -> Self {
+        let path = |text: &str| text.parse().expect("a plain path");
+        Self {
+            config_dir: path("/etc/slurm"),
+            state_dir: path("/var/lib/slurm"),
+            run_dir: path("/run"),
+            log_dir: path("/var/log/slurm"),
+            munge_socket: path("/run/munge/munge.socket.2"),
+        }
+    }
 }
