@@ -1,1 +1,27 @@
-//! Images and the networks that machines boot from.
+//! Network boot: the provisioning subnet, and which image each machine runs.
+
+mod image;
+mod network;
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+pub use self::{
+    image::ImageRef,
+    network::{Dhcp, Network, Provisioning, Reenrollment},
+};
+use crate::{machine::Mac, slurm::SlurmVersion, units::Timestamp};
+
+/// The images that the server can boot, each with its Slurm release if Muster knows that one.
+pub type Images = BTreeMap<ImageRef, Option<SlurmVersion>>;
+
+/// A diskless node's latest boot.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Booted {
+    /// The port that it booted from.
+    pub mac: Mac,
+    pub image: ImageRef,
+    /// When its ticket was made.
+    pub at: Timestamp,
+}

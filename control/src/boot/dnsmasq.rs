@@ -1,0 +1,172 @@
+//! Configures and supervises the dnsmasq that answers DHCP and TFTP on the provisioning subnet.
+
+use std::{
+    collections::BTreeMap,
+    fs,
+    net::Ipv4Addr,
+    path::{Path, PathBuf},
+    process::Stdio,
+    time::Duration,
+};
+
+use anyhow::{Context, Result, bail, ensure};
+use muster_plan::{boot::Provisioning, machine::Mac};
+use nix::{
+    sys::signal::{Signal, kill},
+    unistd::Pid,
+};
+use tokio::{
+    io::{AsyncBufReadExt, BufReader},
+    process::Command,
+};
+
+const BIOS_LOADER: &str = "undionly.kpxe";
+const UEFI_LOADER: &str = "snponly.efi";
+
+/// One subnet's dnsmasq, with its config and leases in a folder.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Dnsmasq {
+    folder: PathBuf,
+    network: Provisioning,
+    fixed: BTreeMap<Mac, Ipv4Addr>,
+}
+
+impl Dnsmasq {
+    /// `fixed` holds the declared addresses.
+    pub fn new(folder: &Path, network: Provisioning, fixed: BTreeMap<Mac, Ipv4Addr>) -> Self {
+        Self { folder: folder.into(), network, fixed }
+    }
+
+    /// Runs dnsmasq until it fails, and kills it when dropped. `asked` hears of each machine that
+    /// it answers.
+    pub async fn run(&self, mut asked: impl FnMut(Mac)) -> Result<()> {
+        for loader in [BIOS_LOADER, UEFI_LOADER] {
+            let path = Path::new(&*self.network.ipxe_folder).join(loader);
+            ensure!(path.exists(), "no {}; install the package ipxe", path.display());
+        }
+        fs::create_dir_all(&self.folder)?;
+        Self::stop_leftover(&self.folder).await;
+        fs::write(self.folder.join("dnsmasq.conf"), self.config())?;
+        let mut child = Command::new("dnsmasq")
+            .args([config_flag(&self.folder), "--keep-in-foreground".into()])
+            .arg(format!("--dhcp-leasefile={}", self.folder.join("leases").display()))
+            .stdin(Stdio::null())
+            .stdout(Stdio::null())
+            .stderr(Stdio::piped())
+            .kill_on_drop(true)
+            .spawn()
+            .context("cannot run dnsmasq; install the package dnsmasq-base")?;
+        fs::write(self.folder.join("pid"), child.id().unwrap_or_default().to_string())?;
+        let mut log = BufReader::new(child.stderr.take().context("no stderr")?).split(b'\n');
+        let mut last = String::new();
+        while let Some(line) = log.next_segment().await? {
+            last = String::from_utf8_lossy(&line).into();
+            if last.contains("no address available") {
+                tracing::warn!("the provisioning network's range is used up: {last}");
+            } else if last.contains("DHCPACK(") || last.contains("PXE(") {
+                last.split(' ').find_map(|word| word.parse().ok()).map(&mut asked);
+            }
+            tracing::debug!("{last}");
+        }
+        bail!("dnsmasq stopped ({}): {last}", child.wait().await?)
+    }
+
+    /// Ends the dnsmasq of a server that was killed outright. It changes its user, so it does not
+    /// die with its parent.
+    pub async fn stop_leftover(folder: &Path) {
+        let pid = fs::read_to_string(folder.join("pid")).ok();
+        let Some(pid) = pid.and_then(|pid| pid.parse().ok()) else { return };
+        let is_ours = || {
+            let argv = fs::read_to_string(format!("/proc/{pid}/cmdline")).unwrap_or_default();
+            argv.split('\0').any(|word| word == config_flag(folder))
+        };
+        while is_ours() && kill(Pid::from_raw(pid), Signal::SIGKILL).is_ok() {
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+    }
+
+    /// Whether `address` is the one declared for `mac` or leased to it. The site's leases are
+    /// unknown to a proxy, which goes by who answers for the address on the wire.
+    pub fn vouches_for(&self, mac: Mac, address: Ipv4Addr) -> bool {
+        if let Some(declared) = self.fixed.get(&mac) {
+            return *declared == address;
+        }
+        let (table, mac_column, address_column) = match self.network.range {
+            Some(_) => (self.folder.join("leases"), 1, 2),
+            None => ("/proc/thread-self/net/arp".into(), 3, 0),
+        };
+        let (mac, address) = (mac.to_string(), address.to_string());
+        fs::read_to_string(table).unwrap_or_default().lines().any(|line| {
+            let column = |number| line.split_whitespace().nth(number);
+            column(mac_column) == Some(&mac) && column(address_column) == Some(&address)
+        })
+    }
+
+    fn config(&self) -> String {
+        let Provisioning { interface, address, ipxe_folder, http_port, .. } = &self.network;
+        let script = format!("http://{}:{http_port}/boot.ipxe", address.addr());
+        // Some cards carry an iPXE of their own. It serves if it has HTTP and can start Linux.
+        let mut config = format!(
+            "# Written by Muster, which replaces any change.
+port=0
+interface={interface}
+except-interface=lo
+bind-interfaces
+pid-file=
+log-facility=-
+enable-tftp={interface}
+tftp-root={ipxe_folder}
+tftp-max=1000
+dhcp-userclass=set:ipxe,iPXE
+dhcp-match=set:http,175,19
+dhcp-match=set:linux,175,24
+dhcp-match=set:linux,175,36
+tag-if=set:ready,tag:ipxe,tag:http,tag:linux
+"
+        );
+        let Some([first, last]) = self.network.range else {
+            config += &format!("dhcp-range={},proxy,{}\n", address.network(), address.netmask());
+            config += "pxe-prompt=Muster,0\n";
+            for (firmware, loader) in
+                [("x86PC", BIOS_LOADER), ("x86-64_EFI", UEFI_LOADER), ("BC_EFI", UEFI_LOADER)]
+            {
+                config += &format!("pxe-service=tag:!ready,{firmware},Muster,{loader}\n");
+                config += &format!("pxe-service=tag:ready,{firmware},Muster,{script}\n");
+            }
+            return config;
+        };
+        // Firmware, iPXE and Linux each send another client id, so a lease goes by MAC alone.
+        // Option 175.176 tells iPXE not to wait for a proxy.
+        config += &format!(
+            "dhcp-range={first},{last},{},30d
+dhcp-authoritative
+dhcp-ignore-clid
+dhcp-lease-max=65536
+no-ping
+dhcp-option=encap:175,176,1b
+dhcp-match=set:uefi,option:client-arch,7
+dhcp-match=set:uefi,option:client-arch,9
+dhcp-boot=tag:!ready,tag:!uefi,{BIOS_LOADER}
+dhcp-boot=tag:!ready,tag:uefi,{UEFI_LOADER}
+dhcp-boot=tag:ready,{script}
+",
+            address.netmask()
+        );
+        for (option, servers) in [
+            ("router", self.network.gateway.as_slice()),
+            ("dns-server", &self.network.dns),
+            ("ntp-server", &self.network.ntp),
+        ] {
+            let servers: String = servers.iter().map(|server| format!(",{server}")).collect();
+            config += &format!("dhcp-option=option:{option}{servers}\n");
+        }
+        for (mac, address) in &self.fixed {
+            config += &format!("dhcp-host={mac},{address}\n");
+        }
+        config
+    }
+}
+
+fn config_flag(folder: &Path) -> String {
+    format!("--conf-file={}", folder.join("dnsmasq.conf").display())
+}

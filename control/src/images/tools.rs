@@ -1,0 +1,50 @@
+//! The programs that make images.
+
+use std::{
+    fs,
+    os::unix::fs::PermissionsExt,
+    path::Path,
+    process::{Command, Stdio},
+};
+
+use anyhow::{Context, Result, ensure};
+
+/// Runs `command`, from the Debian `package`, and returns its stdout. Its stderr is the user's.
+pub fn run(command: &mut Command, package: &str) -> Result<Vec<u8>> {
+    let program = command.get_program().display().to_string();
+    let output = command
+        .stderr(Stdio::inherit())
+        .output()
+        .with_context(|| format!("cannot run {program}; install the package {package}"))?;
+    ensure!(output.status.success(), "{program} failed ({}); see its output above", output.status);
+    Ok(output.stdout)
+}
+
+/// A `mksquashfs` call. Nodes keep the result in memory and read it all day, so unpacking speed
+/// matters more than size.
+pub fn mksquashfs(folder: &Path, out: &Path, level: u8) -> Command {
+    let mut command = Command::new("mksquashfs");
+    command.arg(folder).arg(out).args(["-noappend", "-quiet", "-no-progress", "-exit-on-error"]);
+    command.args(["-comp", "zstd", "-Xcompression-level", &level.to_string()]);
+    command
+}
+
+/// Makes the folders above `path` inside `root`, readable by all whatever the umask.
+pub fn make_parents(root: &Path, path: &str) -> Result<()> {
+    for (end, _) in path.match_indices('/') {
+        let folder = root.join(&path[..end]);
+        if !folder.exists() {
+            fs::create_dir(&folder)?;
+            fs::set_permissions(&folder, fs::Permissions::from_mode(0o755))?;
+        }
+    }
+    Ok(())
+}
+
+/// Writes a file at a relative `path` inside `root`.
+pub fn install(root: &Path, path: &str, mode: u32, content: &[u8]) -> Result<()> {
+    make_parents(root, path)?;
+    let file = root.join(path);
+    fs::write(&file, content).with_context(|| format!("write {}", file.display()))?;
+    Ok(fs::set_permissions(file, fs::Permissions::from_mode(mode))?)
+}
