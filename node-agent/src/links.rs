@@ -20,6 +20,8 @@ pub type Exec = (ExecRequest, oneshot::Sender<ExecResult>);
 
 /// The applier's ends of its channels.
 pub struct ApplierLink {
+    /// The node's name. Set before the first `desired`.
+    pub name: watch::Receiver<Option<String>>,
     /// `None` until the control plane has been heard.
     pub desired: watch::Receiver<Option<Arc<Desired>>>,
     pub execs: mpsc::Receiver<Exec>,
@@ -30,6 +32,9 @@ pub struct ApplierLink {
 
 /// The session's ends of the same channels.
 pub struct SessionLink {
+    /// Whether the control plane has welcomed the present stream.
+    pub connected: watch::Sender<bool>,
+    pub name: watch::Sender<Option<String>>,
     pub desired: watch::Sender<Option<Arc<Desired>>>,
     pub execs: mpsc::Sender<Exec>,
     pub status: watch::Receiver<Status>,
@@ -37,12 +42,20 @@ pub struct SessionLink {
 }
 
 pub fn connect() -> (SessionLink, ApplierLink) {
+    let (name_tx, name) = watch::channel(None);
     let (desired_tx, desired) = watch::channel(None);
     let (execs_tx, execs) = mpsc::channel(16);
     let (status, status_rx) = watch::channel(Status::default());
     let (slurm, slurm_rx) = watch::channel(None);
     (
-        SessionLink { desired: desired_tx, execs: execs_tx, status: status_rx, slurm: slurm_rx },
-        ApplierLink { desired, execs, status, slurm },
+        SessionLink {
+            connected: watch::Sender::new(false),
+            name: name_tx,
+            desired: desired_tx,
+            execs: execs_tx,
+            status: status_rx,
+            slurm: slurm_rx,
+        },
+        ApplierLink { name, desired, execs, status, slurm },
     )
 }

@@ -1,1 +1,143 @@
-//! The agent's identity, and its one stream to the control plane.
+//! The agent's tie to the control plane: it enrols, holds one stream, and comes back after any loss.
+//!
+//! A session sees the machine only through channels, so thousands can run in one process.
+
+mod assignment;
+mod backoff;
+mod clock;
+mod enroll;
+mod identity;
+mod stream;
+
+use std::{error::Error, net::IpAddr, sync::Arc};
+
+use muster_proto::{
+    credential::Credential,
+    tls::DialError,
+    v1::{Condition, Facts, Health, Host},
+};
+use tokio::{sync::watch, time};
+use tracing::warn;
+
+pub use self::identity::{Identity, IdentityError};
+use self::{backoff::Backoff, clock::Clock};
+use crate::links::SessionLink;
+
+pub struct Session {
+    pub servers: Vec<String>,
+    pub token: Option<Credential>,
+    /// The name to ask for. The control plane decides.
+    pub name: Option<String>,
+    /// Where other nodes reach this one, if not on its route to the server.
+    pub address: Option<IpAddr>,
+    pub host: Host,
+    pub boot_id: String,
+    pub facts: watch::Receiver<Arc<Facts>>,
+    pub health: watch::Receiver<Health>,
+    /// Replaces the conditions about the clock, which come back in `health`.
+    pub report_clock: Box<dyn Fn(Vec<Condition>) + Send + Sync>,
+    pub link: SessionLink,
+}
+
+/// Why a session gave up. Trying again cannot help.
+#[derive(Debug, thiserror::Error)]
+pub enum Refusal {
+    #[error(
+        "this node is not enrolled: get a token with `muster token create`, and pass it with \
+         --token, --token-file or MUSTER_TOKEN"
+    )]
+    NoToken,
+    #[error("the control plane refused to enrol this node: {0}")]
+    Token(String),
+    #[error(
+        "the control plane no longer accepts this node: {0}. To bring it back, start the agent \
+         with a new token"
+    )]
+    Removed(String),
+    #[error(transparent)]
+    Dial(DialError),
+    #[error(transparent)]
+    Identity(#[from] IdentityError),
+}
+
+/// How one attempt ended.
+enum Setback {
+    Final(Refusal),
+    Passing(String),
+    /// The certificate is in doubt: enrolling again will settle it.
+    Doubt(String),
+}
+
+impl From<Refusal> for Setback {
+    fn from(refusal: Refusal) -> Self {
+        Self::Final(refusal)
+    }
+}
+
+impl Session {
+    /// Runs until the control plane refuses this node for good.
+    pub async fn run(self, identity: Identity) -> Refusal {
+        let clock = Clock::new(&*self.report_clock);
+        tokio::select! {
+            refusal = self.keep_trying(identity, &clock) => refusal,
+            never = clock.keep_checking() => match never {},
+        }
+    }
+
+    async fn keep_trying(&self, mut identity: Identity, clock: &Clock<'_>) -> Refusal {
+        let mut backoff = Backoff::default();
+        let mut certified = identity.certified().is_some();
+        let mut last_reason = String::new();
+        loop {
+            let setback = async {
+                if !certified {
+                    self.enroll(&mut identity, clock).await?;
+                    certified = true;
+                }
+                self.hold_stream(&mut identity, clock).await
+            };
+            let started = time::Instant::now();
+            let Err(setback) = setback.await;
+            if self.link.connected.send_replace(false) {
+                backoff.stream_lasted(started.elapsed());
+                last_reason.clear();
+            }
+            let reason = match setback {
+                Setback::Final(refusal) => return refusal,
+                Setback::Passing(reason) => reason,
+                Setback::Doubt(reason) => {
+                    certified = false;
+                    reason
+                }
+            };
+            if reason != last_reason {
+                warn!("{reason}; will keep trying");
+                last_reason = reason;
+            }
+            time::sleep(backoff.next_wait()).await;
+        }
+    }
+}
+
+fn dial_setback(error: DialError, clock: &Clock<'_>) -> Setback {
+    match error {
+        DialError::NoAddress | DialError::BadAddress(_) => Refusal::Dial(error).into(),
+        DialError::BadMaterial { .. } | DialError::WrongServer { .. } => {
+            Setback::Doubt(error.to_string())
+        }
+        DialError::Clock { .. } => {
+            clock.report_unmeasured(error.to_string());
+            Setback::Passing(error.to_string())
+        }
+        _ => Setback::Passing(error.to_string()),
+    }
+}
+
+/// The server's words, or for a broken connection what broke it.
+fn describe(status: &tonic::Status) -> String {
+    match std::iter::successors(status.source(), |&cause| cause.source()).last() {
+        Some(cause) => format!("lost the control plane: {cause}"),
+        None if status.message().is_empty() => status.code().description().to_owned(),
+        None => status.message().to_owned(),
+    }
+}

@@ -1,0 +1,78 @@
+//! Gets a certificate for the node's key: by the key alone if it is known, else with the token.
+
+use std::time::Duration;
+
+use muster_proto::{
+    credential::Credential,
+    tls::{self, DialError, Trust},
+    v1::{EnrollRequest, Facts, enrollment_client::EnrollmentClient},
+};
+use tonic::Code;
+use tracing::info;
+
+use super::{Clock, Identity, Refusal, Session, Setback, describe, dial_setback};
+
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(60);
+
+impl Session {
+    pub(super) async fn enroll(
+        &self,
+        identity: &mut Identity,
+        clock: &Clock<'_>,
+    ) -> Result<(), Setback> {
+        let by_key = match identity.trust() {
+            Some(trust) => self.request(identity, clock, trust, None).await,
+            None => Err(Refusal::NoToken.into()),
+        };
+        match (by_key, &self.token) {
+            (Err(Setback::Final(_) | Setback::Doubt(_)), Some(token)) => {
+                let trust = Trust::Fingerprint(token.ca_fingerprint.clone());
+                self.request(identity, clock, trust, Some(token)).await
+            }
+            (outcome, _) => outcome,
+        }
+    }
+
+    async fn request(
+        &self,
+        identity: &mut Identity,
+        clock: &Clock<'_>,
+        trust: Trust,
+        token: Option<&Credential>,
+    ) -> Result<(), Setback> {
+        let channel =
+            tls::connect(&self.servers, trust, None).await.map_err(|error| match error {
+                // A node that has been enrolled outlasts a stranger at its server's address.
+                DialError::WrongServer { .. } if identity.trust().is_none() => {
+                    Refusal::Dial(error).into()
+                }
+                error => dial_setback(error, clock),
+            })?;
+        let mut request = tonic::Request::new(EnrollRequest {
+            token: token.map(Credential::expose).unwrap_or_default(),
+            csr: identity.signing_request().map_err(Refusal::from)?,
+            name: self.name.clone().unwrap_or_default(),
+            facts: Some(Facts::clone(&self.facts.borrow())),
+        });
+        request.set_timeout(ANSWER_TIMEOUT);
+
+        let response =
+            EnrollmentClient::new(channel).enroll(request).await.map_err(|status| {
+                match (is_final(status.code()), token) {
+                    (true, Some(_)) => Refusal::Token(describe(&status)).into(),
+                    (true, None) => Refusal::Removed(describe(&status)).into(),
+                    (false, _) => Setback::Passing(describe(&status)),
+                }
+            })?;
+        let response = response.into_inner();
+        info!(name = response.name, "enrolled");
+        identity
+            .certify(response.name, response.certificate.unwrap_or_default(), clock.server_time())
+            .map_err(|problem| Setback::Passing(problem.into()))
+    }
+}
+
+fn is_final(code: Code) -> bool {
+    use Code::{AlreadyExists, InvalidArgument, PermissionDenied, Unauthenticated};
+    matches!(code, Unauthenticated | PermissionDenied | InvalidArgument | AlreadyExists)
+}

@@ -1,0 +1,198 @@
+//! One stream, from its Hello to its end. Sending and receiving never wait for each other.
+
+use std::{convert::Infallible, error::Error, sync::Arc, time::Duration};
+
+use muster_proto::{
+    tls,
+    v1::{
+        AgentMessage, ControlMessage, ExecRequest, ExecResult, Facts, Hello, Renew,
+        agent_client::AgentClient, agent_message::Kind as Up, control_message::Kind as Down,
+    },
+};
+use tokio::{
+    sync::{mpsc, oneshot},
+    task::JoinSet,
+    time::{self, Instant},
+};
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::{Code, Streaming};
+use tracing::{debug, info};
+
+use super::{Clock, Identity, Session, Setback, assignment::Assembler, describe, dial_setback};
+
+/// Far above the files of the largest cluster.
+const MAX_MESSAGE_BYTES: usize = 64 << 20;
+const OPEN_TIMEOUT: Duration = Duration::from_secs(60);
+/// The least time between two requests for a certificate.
+const RENEW_PAUSE: Duration = Duration::from_secs(1);
+const RENEW_RETRY: Duration = Duration::from_secs(30);
+/// The wrong clock may be the server's, and only a new stream tells of its mending.
+const RECHECK_CLOCK: Duration = Duration::from_secs(300);
+
+type Outbox = mpsc::Sender<AgentMessage>;
+
+impl Session {
+    pub(super) async fn hold_stream(
+        &self,
+        identity: &mut Identity,
+        clock: &Clock<'_>,
+    ) -> Result<Infallible, Setback> {
+        let (Some(trust), Some(certified)) = (identity.trust(), identity.certified()) else {
+            return Err(Setback::Doubt("this node has no certificate".into()));
+        };
+        let name = certified.name.clone();
+        let connection = tls::dial(&self.servers, trust, identity.for_tls())
+            .await
+            .map_err(|error| dial_setback(error, clock))?;
+        let address = self.address.unwrap_or(connection.local_address).to_string();
+        let mut client =
+            AgentClient::new(connection.channel).max_decoding_message_size(MAX_MESSAGE_BYTES);
+
+        let (outbox, outgoing) = mpsc::channel(1);
+        let listen = async {
+            let opening =
+                time::timeout(OPEN_TIMEOUT, client.session(ReceiverStream::new(outgoing)));
+            let incoming = match opening.await {
+                Ok(Ok(response)) => response.into_inner(),
+                // In TLS 1.3 a refused certificate shows only now, and may show as a mere reset.
+                Ok(Err(status)) if status.source().is_some() => {
+                    return Err(Setback::Doubt(describe(&status)));
+                }
+                Ok(Err(status)) => return Err(stream_setback(status)),
+                Err(_) => return Err(Setback::Passing("the control plane does not answer".into())),
+            };
+            self.receive(incoming, &outbox, &name, identity, clock).await
+        };
+        tokio::select! {
+            ended = listen => ended,
+            never = self.report(&outbox, name.clone(), address) => match never {},
+        }
+    }
+
+    /// Sends the present state, then each change. A slow server gets only the latest.
+    async fn report(&self, outbox: &Outbox, name: String, address: String) -> Infallible {
+        let (mut facts, mut health) = (self.facts.clone(), self.health.clone());
+        let (mut status, mut slurm) = (self.link.status.clone(), self.link.slurm.clone());
+        let hello = Hello {
+            name,
+            agent_version: env!("CARGO_PKG_VERSION").into(),
+            facts: Some(Facts::clone(&facts.borrow_and_update())),
+            host: Some(self.host.clone()),
+            health: Some(health.borrow_and_update().clone()),
+            address,
+            boot_id: self.boot_id.clone(),
+        };
+        send(outbox, Up::Hello(hello)).await;
+        status.mark_changed();
+        slurm.mark_changed();
+        loop {
+            // Causes go before effects: new facts, then what health and the applier made of them.
+            let change = tokio::select! {
+                biased;
+                Ok(()) = facts.changed() => Some(Up::Facts(Facts::clone(&facts.borrow_and_update()))),
+                Ok(()) = health.changed() => Some(Up::Health(health.borrow_and_update().clone())),
+                Ok(()) = status.changed() => Some(Up::Status(status.borrow_and_update().clone())),
+                Ok(()) = slurm.changed() => slurm.borrow_and_update().clone().map(Up::Slurm),
+                else => return std::future::pending().await,
+            };
+            if let Some(change) = change {
+                send(outbox, change).await;
+            }
+        }
+    }
+
+    async fn receive(
+        &self,
+        mut incoming: Streaming<ControlMessage>,
+        outbox: &Outbox,
+        name: &str,
+        identity: &mut Identity,
+        clock: &Clock<'_>,
+    ) -> Result<Infallible, Setback> {
+        let renewal_due = |identity: &Identity| {
+            let due = identity.certified().map(|certified| certified.renew_at);
+            let wait = due.and_then(|due| due.duration_since(clock.server_time()).ok());
+            Instant::now() + wait.unwrap_or_default().max(RENEW_PAUSE)
+        };
+        let mut renew_at = renewal_due(identity);
+        let recheck_clock_at = Instant::now() + RECHECK_CLOCK;
+        let mut assembler = Assembler::default();
+        // Dropped with the stream, so that no answer strays onto the next.
+        let mut errands = JoinSet::new();
+        loop {
+            let message = tokio::select! {
+                message = incoming.message() => message.map_err(stream_setback)?,
+                Some(_) = errands.join_next() => continue,
+                () = time::sleep_until(renew_at) => {
+                    let outbox = outbox.clone();
+                    errands.spawn(async move { send(&outbox, Up::Renew(Renew {})).await });
+                    renew_at = Instant::now() + RENEW_RETRY;
+                    continue;
+                }
+                () = time::sleep_until(recheck_clock_at), if clock.is_off() => {
+                    return Err(Setback::Passing("the clocks still differ".into()));
+                }
+            };
+            let Some(message) = message else {
+                return Err(Setback::Passing("the control plane ended the stream".into()));
+            };
+            match message.kind {
+                Some(Down::Welcome(welcome)) => {
+                    clock.heard(welcome.unix_millis);
+                    renew_at = renewal_due(identity);
+                    self.link.name.send_replace(Some(name.to_owned()));
+                    self.link.connected.send_replace(true);
+                    info!(name, "connected");
+                }
+                Some(Down::Assignment(assignment)) => {
+                    let desired = assembler
+                        .complete(assignment)
+                        .map_err(|error| Setback::Passing(error.to_string()))?;
+                    debug!(generation = desired.generation, "assigned");
+                    if self.link.desired.borrow().as_deref() != Some(&desired) {
+                        self.link.desired.send_replace(Some(Arc::new(desired)));
+                    }
+                }
+                Some(Down::Certificate(certificate)) => {
+                    identity
+                        .certify(name.to_owned(), certificate, clock.server_time())
+                        .map_err(|problem| Setback::Passing(problem.into()))?;
+                    renew_at = renewal_due(identity);
+                    info!("renewed the certificate");
+                }
+                Some(Down::Exec(request)) => {
+                    errands.spawn(self.exec(request, outbox.clone()));
+                }
+                None => {}
+            }
+        }
+    }
+
+    fn exec(&self, request: ExecRequest, outbox: Outbox) -> impl Future<Output = ()> + use<> {
+        let id = request.id;
+        let failed =
+            move |error: &str| ExecResult { id, error: error.into(), ..Default::default() };
+        let (answer, answered) = oneshot::channel();
+        let queued = self.link.execs.try_send((request, answer)).is_ok();
+        async move {
+            let result = match answered.await {
+                Ok(result) => ExecResult { id, ..result },
+                Err(_) if queued => failed("the agent lost the command, which may have run"),
+                Err(_) => failed("too many commands are waiting on this node: try again"),
+            };
+            send(&outbox, Up::ExecResult(result)).await;
+        }
+    }
+}
+
+/// A stream that is gone tells why on its receiving side.
+async fn send(outbox: &Outbox, kind: Up) {
+    let _ = outbox.send(AgentMessage { kind: Some(kind) }).await;
+}
+
+fn stream_setback(status: tonic::Status) -> Setback {
+    match status.code() {
+        Code::Unauthenticated | Code::PermissionDenied => Setback::Doubt(describe(&status)),
+        _ => Setback::Passing(describe(&status)),
+    }
+}
