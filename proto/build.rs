@@ -1,8 +1,9 @@
 use std::{error::Error, fs};
 
-const FACT_TYPES: &str = "Facts ProbeFault Cpu Socket Core Memory NumaNode Dmi Nic Disk \
-                          InfinibandPort PciGpu Nvml Gpu NvLink MigSlice";
-const TYPES_WITH_SECRETS: &str = "EnrollRequest Membership User";
+/// Only agents and the control plane read these. Every other message is also JSON.
+const WIRE_ONLY: [&str; 4] = ["agent.proto", "assignment.proto", "enroll.proto", "status.proto"];
+const TYPES_WITH_SECRETS: &str = "EnrollRequest Membership User NewCredential SetSecretRequest \
+                                  CreateClusterRequest UpdateClusterRequest Output";
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo:rerun-if-changed=muster");
@@ -10,17 +11,25 @@ fn main() -> Result<(), Box<dyn Error>> {
         .map(|entry| entry.map(|entry| entry.path()))
         .collect::<Result<Vec<_>, _>>()?;
     files.sort();
+    let descriptors = protox::compile(files, ["."])?;
 
-    let qualified = |name| format!(".muster.v1.{name}");
+    let qualified = |name: &str| format!(".muster.v1.{name}");
     let mut builder = tonic_prost_build::configure()
         .bytes(qualified("Blob"))
-        .skip_debug(TYPES_WITH_SECRETS.split(' ').map(qualified));
-    for name in FACT_TYPES.split_whitespace() {
-        builder = builder.message_attribute(
-            qualified(name),
-            "#[derive(serde::Serialize, serde::Deserialize)] #[serde(default)]",
-        );
+        .btree_map(".muster.v1")
+        .build_transport(false)
+        .skip_debug(TYPES_WITH_SECRETS.split_whitespace().map(qualified));
+    for file in &descriptors.file {
+        if WIRE_ONLY.iter().any(|name| file.name() == format!("muster/v1/{name}")) {
+            continue;
+        }
+        for message in &file.message_type {
+            builder = builder.message_attribute(
+                qualified(message.name()),
+                "#[derive(serde::Serialize, serde::Deserialize)] #[serde(default)]",
+            );
+        }
     }
-    builder.compile_fds(protox::compile(files, ["."])?)?;
+    builder.compile_fds(descriptors)?;
     Ok(())
 }

@@ -17,7 +17,8 @@ pub mod v1 {
             }
         )*};
     }
-    debug_without_secrets!(EnrollRequest, Membership, User);
+    debug_without_secrets!(EnrollRequest, Membership, User, NewCredential, SetSecretRequest);
+    debug_without_secrets!(CreateClusterRequest, UpdateClusterRequest, Output);
 }
 
 /// Begins the reason of every drain that Muster makes, and of no other.

@@ -136,7 +136,9 @@ pub fn whole(intent: &Intent, before: &Intent) -> Result<(), Refusal> {
         exists("profile", &deployment.current().spec.profile, &resources.profiles)
             .and_then(|()| skus_exist(intent, &deployment.profile))
             .and_then(|()| project.map_or(Ok(()), |it| exists("project", it, &resources.projects)))
-            .and_then(|()| project.filter(|_| is_changed).map_or(Ok(()), |it| quotas(intent, before, it)))
+            .and_then(|()| {
+                project.filter(|_| is_changed).map_or(Ok(()), |it| quotas(intent, before, it))
+            })
             .map_err(|why| refuse(Kind::Cluster, name, why))?;
     }
     Ok(())

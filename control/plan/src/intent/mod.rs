@@ -117,7 +117,11 @@ impl Intent {
         check::whole(self, &before)
     }
 
-    pub fn profile(&self, name: &Name, version: Option<u32>) -> Result<(u32, &Arc<Profile>), String> {
+    pub fn profile(
+        &self,
+        name: &Name,
+        version: Option<u32>,
+    ) -> Result<(u32, &Arc<Profile>), String> {
         let versions = self.profile_versions.get(name).ok_or_else(|| {
             format!("there is no profile {name}{}", suggestion(name, self.profile_versions.keys()))
         })?;
@@ -167,7 +171,8 @@ impl Intent {
     ) -> Result<(), String> {
         let (profile_version, template) =
             self.profile(&spec.profile, profile_version.or(spec.profile_version))?;
-        let spec = Arc::new(Cluster { inputs: form::accept(template, &spec.inputs)?, ..spec.clone() });
+        let spec =
+            Arc::new(Cluster { inputs: form::accept(template, &spec.inputs)?, ..spec.clone() });
         let profile = Arc::new(form::resolve(template, &spec.inputs)?);
         check::profile(&profile)?;
         check::users(&spec, &profile)?;

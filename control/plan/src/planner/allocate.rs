@@ -120,7 +120,9 @@ fn fill_counts(
     let mut sorts = HashSet::new();
     let mut first_shortage = None;
     for (name, node) in candidates(context, taken, &members) {
-        if demands[0].fits(node) && sorts.insert(Vec::from_iter(demands.iter().map(|it| it.fits(node)))) {
+        if demands[0].fits(node)
+            && sorts.insert(Vec::from_iter(demands.iter().map(|it| it.fits(node))))
+        {
             let members = Members::from([(name.clone(), demands[0].member())]);
             match fill_around(context, plan, taken, &demands, members, name) {
                 Ok(members) => return Ok(members),
@@ -172,7 +174,10 @@ fn fill(
                 let (name, node) = candidates[at];
                 members.get(name).is_none_or(|it| it.role == demand.role) && demand.fits(node)
             };
-            (seats, if seats == 0 { Vec::new() } else { (0..candidates.len()).filter(fits).collect() })
+            (
+                seats,
+                if seats == 0 { Vec::new() } else { (0..candidates.len()).filter(fits).collect() },
+            )
         })
         .collect();
     let owners = matching::assign(&wants, candidates.len());
@@ -210,8 +215,10 @@ fn keep_members(context: &Context, demands: &[Demand], members: &mut Members) ->
                     && (nodes.get(name))
                         .is_some_and(|node| member.sku.as_ref() == demand.sku || demand.fits(node))
         };
-        let mut seated: Vec<_> =
-            members.iter_mut().filter(|(name, it)| demand.seats(it) && may_stay(name, it)).collect();
+        let mut seated: Vec<_> = members
+            .iter_mut()
+            .filter(|(name, it)| demand.seats(it) && may_stay(name, it))
+            .collect();
         let seats = match demand.count {
             Count::Exactly(count) => count as usize,
             Count::All => seated.len(),
@@ -246,10 +253,13 @@ fn candidates<'a>(
     members: &Members,
 ) -> Vec<(&'a NodeName, &'a Node)> {
     let head = members.iter().find(|(_, member)| member.role == Role::Head);
-    let version = head.and_then(|(name, _)| context.world.nodes.get(name)?.observed.slurm_version());
+    let version =
+        head.and_then(|(name, _)| context.world.nodes.get(name)?.observed.slurm_version());
     let mut candidates: Vec<_> = (context.world.nodes.iter())
         .filter(|(name, _)| members.get(*name).map_or(!taken.contains(*name), |it| it.leaving))
-        .filter(|(name, node)| !context.deployment.replacing.contains(*name) && obstacle(node).is_none())
+        .filter(|(name, node)| {
+            !context.deployment.replacing.contains(*name) && obstacle(node).is_none()
+        })
         .filter(|(_, node)| {
             version.zip(node.observed.slurm_version()).is_none_or(|(head, it)| head.can_serve(it))
         })
@@ -264,7 +274,12 @@ fn candidates<'a>(
 }
 
 /// How many more nodes of a SKU the cluster's project may take, with `members` as this cluster's.
-fn quota_left(context: &Context, plan: &Plan, sku: Option<&Name>, members: &Members) -> Option<i64> {
+fn quota_left(
+    context: &Context,
+    plan: &Plan,
+    sku: Option<&Name>,
+    members: &Members,
+) -> Option<i64> {
     let (intent, project) = (context.world.intent, context.deployment.project()?);
     let quota = *intent.resources.projects.get(&**project)?.quotas.get(sku?)?;
     let others = (intent.deployments.iter())

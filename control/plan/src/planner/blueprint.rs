@@ -26,6 +26,14 @@ pub struct Step {
     pub waits: Vec<String>,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Holds {
+    /// What jobs may still need stays as it is.
+    Keep,
+    /// As it will be once they have ended.
+    Ignore,
+}
+
 /// One node in slurm.conf.
 #[derive(Clone)]
 struct Line<'a> {
@@ -41,7 +49,7 @@ pub fn vocabulary(profile: &Profile, pool: &PartitionName) -> Vocabulary {
 }
 
 /// `None` until the cluster has a head that has said how it runs.
-pub fn next(context: &Context, cluster: &ClusterPlan) -> Option<Step> {
+pub fn next(context: &Context, cluster: &ClusterPlan, holds: Holds) -> Option<Step> {
     let nodes = context.world.nodes;
     let (profile, head_name) = (cluster.profile.as_deref()?, cluster.head()?);
     let head = nodes.get(head_name)?;
@@ -60,7 +68,7 @@ pub fn next(context: &Context, cluster: &ClusterPlan) -> Option<Step> {
     let mut disrupted = BTreeMap::new();
     let mut waits = Vec::new();
 
-    if let Some(base) = base {
+    if let Some(base) = base.filter(|_| holds == Holds::Keep) {
         let all_stop = foundation != base.layout.foundation;
         let continuing: BTreeSet<_> = partitions.iter().map(|it| it.name.clone()).collect();
         for old in base.layout.partitions.iter().filter(|it| !continuing.contains(&it.name)) {
@@ -69,8 +77,9 @@ pub fn next(context: &Context, cluster: &ClusterPlan) -> Option<Step> {
                 partitions.push(Partition { retired: true, default: false, ..old.clone() });
             }
         }
-        let is_retired = |name| partitions.iter().any(|it| it.retired && it.name == *name);
-        let is_listed = |name| partitions.iter().any(|it| it.name == *name);
+        let is_retired =
+            |name: &PartitionName| partitions.iter().any(|it| it.retired && it.name == *name);
+        let is_listed = |name: &PartitionName| partitions.iter().any(|it| it.name == *name);
 
         for group in &base.layout.groups {
             for (name, address) in &group.nodes {
@@ -81,13 +90,14 @@ pub fn next(context: &Context, cluster: &ClusterPlan) -> Option<Step> {
                 };
                 disrupted.extend(change.map(|change| (name.clone(), change)));
                 if change.is_some() && !is_clear(context, cluster, name) {
-                    let partitions = group.partitions.iter().filter(|it| is_listed(*it)).collect();
-                    let held = Line { definition: &group.definition, partitions, address: *address };
+                    let partitions = group.partitions.iter().filter(|it| is_listed(it)).collect();
+                    let held =
+                        Line { definition: &group.definition, partitions, address: *address };
                     lines.insert(name, held);
                     foundation.clone_from(&base.layout.foundation);
                 } else if let Some(line) = lines.get_mut(name) {
                     // Jobs in a partition that is going away run to their end, queued ones too.
-                    line.partitions.extend(group.partitions.iter().filter(|it| is_retired(*it)));
+                    line.partitions.extend(group.partitions.iter().filter(|it| is_retired(it)));
                 }
             }
         }
@@ -200,7 +210,11 @@ pub fn is_clear(context: &Context, cluster: &ClusterPlan, node: &NodeName) -> bo
 
 /// When a partition that is no longer wanted can go, or `None` for now. Removing one kills its
 /// jobs, so it must first be closed, and then be seen empty.
-fn partition_wait(context: &Context, cluster: &ClusterPlan, name: &PartitionName) -> Option<String> {
+fn partition_wait(
+    context: &Context,
+    cluster: &ClusterPlan,
+    name: &PartitionName,
+) -> Option<String> {
     let is_closed = |issued: &&super::Issued| {
         issued.blueprint.layout.partitions.iter().any(|it| it.retired && it.name == *name)
     };
@@ -211,7 +225,8 @@ fn partition_wait(context: &Context, cluster: &ClusterPlan, name: &PartitionName
     let is_proven = cluster.staged.is_none()
         && closed.is_some_and(|closed| report.generation >= closed.generation);
     (running.map(|jobs| format!("after {jobs}")))
-        .or(queued.map(|count| format!("after its queued jobs ({count}) have run or are cancelled")))
+        .or(queued
+            .map(|count| format!("after its queued jobs ({count}) have run or are cancelled")))
         .or((!is_proven).then(|| "once it is seen to be empty".to_owned()))
 }
 

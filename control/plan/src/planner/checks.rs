@@ -5,13 +5,19 @@ use super::{ClusterPlan, Context, HeadOrders};
 const STARTS_A_JOB: [&str; 3] = ["srun", "sbatch", "salloc"];
 
 /// Starts a round for each live blueprint, once its members have settled.
-pub fn update(context: &Context, cluster: &mut ClusterPlan, orders: &mut HeadOrders, is_settling: bool) {
+pub fn update(
+    context: &Context,
+    cluster: &mut ClusterPlan,
+    orders: &mut HeadOrders,
+    is_settling: bool,
+) {
     let reported = context.world.reports.get(context.name).and_then(|it| it.checks.as_ref());
     if let Some(result) = reported.filter(|it| it.round == orders.check_round && it.round > 0) {
         cluster.checks.ever_passed |= result.error.is_none();
         cluster.checks.result = Some(result.clone());
     }
-    let (Some(live), Some(profile), Some(report)) = (&cluster.live, &cluster.profile, context.report())
+    let (Some(live), Some(profile), Some(report)) =
+        (&cluster.live, &cluster.profile, context.report())
     else {
         return;
     };
@@ -26,7 +32,8 @@ pub fn update(context: &Context, cluster: &mut ClusterPlan, orders: &mut HeadOrd
     }
     // The round's own job must not count as a user's, so a running round is only cut short when
     // it has failed.
-    let has_failed = cluster.checks.result.as_ref().is_some_and(|it| it.round == orders.check_round);
+    let has_failed =
+        cluster.checks.result.as_ref().is_some_and(|it| it.round == orders.check_round);
     if cluster.checks.of_generation != live.generation
         || has_failed && commands.len() < orders.checks.len()
     {
@@ -39,5 +46,6 @@ pub fn update(context: &Context, cluster: &mut ClusterPlan, orders: &mut HeadOrd
 pub fn have_passed(cluster: &ClusterPlan, orders: &HeadOrders) -> bool {
     let (checks, live) = (&cluster.checks, cluster.live.as_ref());
     live.is_some_and(|live| live.generation == checks.of_generation)
-        && (checks.result.as_ref()).is_some_and(|it| it.round == orders.check_round && it.error.is_none())
+        && (checks.result.as_ref())
+            .is_some_and(|it| it.round == orders.check_round && it.error.is_none())
 }

@@ -7,15 +7,18 @@ mod faults;
 mod matching;
 mod model;
 mod outlook;
+mod preview;
 mod rollout;
 mod shortage;
 
 use std::collections::{BTreeMap, HashSet};
 
 pub use self::{
+    allocate::obstacle,
     blueprint::vocabulary,
     model::*,
     outlook::{ClusterOutlook, ClusterState, Outlook},
+    preview::{Preview, preview},
 };
 use crate::{
     intent::{Deployment, Intent},
@@ -79,7 +82,8 @@ pub fn plan(world: World, previous: &Plan) -> (Plan, Outlook) {
         seen.shortage = shortages.remove(context.name).unwrap_or_default();
         rollout::advance(context, cluster, &mut seen);
         for name in take_released(cluster) {
-            plan.releasing.insert(name, Release { cluster: context.name.clone(), generation: stamp });
+            plan.releasing
+                .insert(name, Release { cluster: context.name.clone(), generation: stamp });
             plan.generation = stamp;
         }
         plan.generation = plan.generation.max(cluster.generation);

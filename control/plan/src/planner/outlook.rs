@@ -83,13 +83,16 @@ pub(super) fn members(
         let Some(node) = context.world.nodes.get(name) else { continue };
         let is_current = configured.contains(name)
             && live.as_ref().is_some_and(|live| node.has_reached(id, live.generation));
-        let (wait, is_on_its_way) = if let Some(drain) = drains.get(name).filter(|it| it.for_change) {
+        let (wait, is_on_its_way) = if let Some(drain) = drains.get(name).filter(|it| it.for_change)
+        {
             let jobs = context.report().and_then(|report| name_jobs(report.jobs_on(name)));
             let awaited = jobs.unwrap_or_else(|| "the head to confirm".to_owned());
             (format!("{}; waits for {awaited}", drain.reason), true)
         } else if let Some(why) = node.fault().or_else(|| Some(drains.get(name)?.reason.clone())) {
             (why, false)
-        } else if let Some(wait) = start_up_wait(context, name, node, member.pool.is_some(), is_current) {
+        } else if let Some(wait) =
+            start_up_wait(context, name, node, member.pool.is_some(), is_current)
+        {
             let is_catching_up = node.progress.is_some() && !is_current;
             (wait, !member.joined || is_catching_up)
         } else {
@@ -126,7 +129,9 @@ fn start_up_wait(
     match context.report().and_then(|report| report.nodes.get(name)) {
         _ if !computes => None,
         Some(seen) if seen.up => None,
-        Some(seen) if !seen.reason.is_empty() => Some(format!("{} in Slurm: {}", seen.state, seen.reason)),
+        Some(seen) if !seen.reason.is_empty() => {
+            Some(format!("{} in Slurm: {}", seen.state, seen.reason))
+        }
         _ => Some("registering with Slurm".to_owned()),
     }
 }
@@ -139,7 +144,8 @@ pub(super) fn conclude(
     outlook: &mut ClusterOutlook,
 ) {
     let live = cluster.live.as_ref().map(|live| &live.blueprint);
-    let is_rolling_out = cluster.staged.is_some() || live.is_none() || cluster.next.as_ref() != live;
+    let is_rolling_out =
+        cluster.staged.is_some() || live.is_none() || cluster.next.as_ref() != live;
     let has_passed = checks::have_passed(cluster, orders);
     let waits = &mut outlook.waits;
     if let Some(refused) = &cluster.refused {
@@ -165,16 +171,21 @@ pub(super) fn conclude(
     }
     if !outlook.past_breaker.is_empty() {
         let nodes = muster_hostlist::fold(&outlook.past_breaker);
-        outlook.notes.push(format!("too many faults: {nodes} not drained (health.max_drained_percent)"));
+        outlook
+            .notes
+            .push(format!("too many faults: {nodes} not drained (health.max_drained_percent)"));
     }
 
-    let is_done = has_passed && !is_settling && !is_rolling_out && context.deployment.create_hook_done;
+    let is_done =
+        has_passed && !is_settling && !is_rolling_out && context.deployment.create_hook_done;
     outlook.state = match is_done {
         _ if !outlook.shortage.is_empty() => ClusterState::Waiting,
         _ if cluster.refused.is_some() => ClusterState::Failed,
         true if outlook.members.is_empty() && slurm_error.is_none() => ClusterState::Ready,
         true => ClusterState::Degraded,
-        false if cluster.checks.ever_passed && context.deployment.create_hook_done => ClusterState::Updating,
+        false if cluster.checks.ever_passed && context.deployment.create_hook_done => {
+            ClusterState::Updating
+        }
         false => ClusterState::Starting,
     };
 }

@@ -48,10 +48,14 @@ pub fn advance(context: &Context, cluster: &mut ClusterPlan, outlook: &mut Clust
     }
 }
 
-fn roll_out(context: &Context, cluster: &mut ClusterPlan, outlook: &mut ClusterOutlook) -> HeadOrders {
+fn roll_out(
+    context: &Context,
+    cluster: &mut ClusterPlan,
+    outlook: &mut ClusterOutlook,
+) -> HeadOrders {
     faults::update(context, cluster, outlook);
     let mut disrupted = BTreeMap::new();
-    if let Some(step) = blueprint::next(context, cluster) {
+    if let Some(step) = blueprint::next(context, cluster, blueprint::Holds::Keep) {
         disrupted = step.disrupted;
         outlook.notes = step.waits;
         stage(context, cluster, step.blueprint, outlook);
@@ -68,7 +72,12 @@ fn roll_out(context: &Context, cluster: &mut ClusterPlan, outlook: &mut ClusterO
     orders
 }
 
-fn stage(context: &Context, cluster: &mut ClusterPlan, next: Blueprint, outlook: &mut ClusterOutlook) {
+fn stage(
+    context: &Context,
+    cluster: &mut ClusterPlan,
+    next: Blueprint,
+    outlook: &mut ClusterOutlook,
+) {
     let now = context.world.now;
     let issued = cluster.newest_issued().map(|issued| issued.blueprint.clone());
     let is_changed = cluster.next.as_deref() != Some(&next);
@@ -99,7 +108,13 @@ fn stage(context: &Context, cluster: &mut ClusterPlan, next: Blueprint, outlook:
     }
 }
 
-fn drain(context: &Context, cluster: &ClusterPlan, node: &NodeName, reason: &str, for_change: bool) -> Drain {
+fn drain(
+    context: &Context,
+    cluster: &ClusterPlan,
+    node: &NodeName,
+    reason: &str,
+    for_change: bool,
+) -> Drain {
     let since = cluster.orders.drains.get(node).map_or(context.stamp, |drain| drain.since);
     Drain { reason: reason.to_owned(), since, for_change }
 }
@@ -138,10 +153,13 @@ fn wind_down(
 ) -> HeadOrders {
     let nodes = cluster.newest_issued().map(|it| it.blueprint.compute_nodes()).unwrap_or_default();
     let drains: BTreeMap<_, _> = (nodes.keys())
-        .map(|&name| (name.clone(), drain(context, cluster, name, "the cluster is being deleted", true)))
+        .map(|&name| {
+            (name.clone(), drain(context, cluster, name, "the cluster is being deleted", true))
+        })
         .collect();
     let grace_ends = deletion.asked.plus_seconds(CANCEL_GRACE_SECONDS);
-    let gives_up = deletion.force && (context.report().is_none() || context.world.now >= grace_ends);
+    let gives_up =
+        deletion.force && (context.report().is_none() || context.world.now >= grace_ends);
     let is_empty = cluster.staged.is_none()
         && drains.keys().all(|name| blueprint::is_clear(context, cluster, name));
 

@@ -36,7 +36,7 @@ macro_rules! kinds {
 
         #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
         #[serde(tag = "kind")]
-        pub enum Resource { $($kind(#[schemars(inline)] Arc<$kind>)),* }
+        pub enum Resource { $($kind(Arc<$kind>)),* }
 
         impl Resource {
             pub fn id(&self) -> ResourceId {
@@ -122,7 +122,9 @@ pub fn suggestion(word: &str, known: impl IntoIterator<Item = impl AsRef<str>>) 
         .filter(|(distance, _)| *distance <= 1 + word.len() / 4);
     match nearest {
         Some((_, nearest)) => format!("; did you mean `{nearest}`?"),
-        None if (1..=MOST_LISTED).contains(&known.len()) => format!("; known: {}", known.join(", ")),
+        None if (1..=MOST_LISTED).contains(&known.len()) => {
+            format!("; known: {}", known.join(", "))
+        }
         None => String::new(),
     }
 }

@@ -170,7 +170,9 @@ impl TryFrom<Value> for Count {
         match text.parse() {
             Ok(count) if count as usize <= MOST => Ok(Self::Exactly(count)),
             _ if text.eq_ignore_ascii_case("all") => Ok(Self::All),
-            _ => Err(format!("count must be `all` or a whole number from 0 to {MOST}, not {value}")),
+            _ => {
+                Err(format!("count must be `all` or a whole number from 0 to {MOST}, not {value}"))
+            }
         }
     }
 }

@@ -1,0 +1,47 @@
+//! What an intent would come to, for `--dry-run`.
+
+use std::collections::BTreeMap;
+
+use super::{
+    Blueprint, Context, Plan, World,
+    blueprint::{self, Holds},
+    plan,
+};
+use crate::{
+    inventory::name_jobs,
+    names::{Name, NodeName},
+};
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Preview {
+    /// Once nothing is waited for. `None` for a cluster with no head, or one being deleted.
+    pub blueprint: Option<Blueprint>,
+    /// The members that stay.
+    pub members: Vec<NodeName>,
+    /// The jobs that must end first.
+    pub waits: Vec<String>,
+    pub shortage: Vec<String>,
+}
+
+pub fn preview(world: World, previous: &Plan) -> BTreeMap<Name, Preview> {
+    let (plan, mut outlook) = plan(world, previous);
+    let mut previews = BTreeMap::new();
+    for (name, deployment) in &world.intent.deployments {
+        let context = Context { world, name, deployment, stamp: plan.generation };
+        let cluster = &plan.clusters[name];
+        let mut preview = Preview::default();
+        for (node, drain) in cluster.orders.drains.iter().filter(|(_, drain)| drain.for_change) {
+            let jobs = context.report().and_then(|report| name_jobs(report.jobs_on(node)));
+            preview.waits.extend(jobs.map(|jobs| format!("{jobs} on {node}: {}", drain.reason)));
+        }
+        if deployment.deletion.is_none() {
+            let step = blueprint::next(&context, cluster, Holds::Ignore);
+            preview.blueprint = step.map(|step| step.blueprint);
+            let staying = cluster.members.iter().filter(|(_, member)| !member.leaving);
+            preview.members = staying.map(|(name, _)| name.clone()).collect();
+            preview.shortage = outlook.clusters.remove(name).unwrap_or_default().shortage;
+        }
+        previews.insert(name.clone(), preview);
+    }
+    previews
+}
