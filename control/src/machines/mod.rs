@@ -1,1 +1,5 @@
-//! Vendors' sheets of machines.
+//! Declared machines on their way in.
+
+mod columns;
+mod row;
+pub mod sheet;

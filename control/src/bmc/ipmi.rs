@@ -1,0 +1,113 @@
+//! IPMI 2.0 over the LAN, through `ipmitool`.
+
+use std::process::Stdio;
+
+use muster_plan::machine::BootMode;
+use tokio::process::Command;
+
+use super::{Fault, Power, Target, error::one_line};
+
+/// Newer BMCs take only 17 and older ones only 3. Left to choose, ipmitool takes 10 s a call.
+const CIPHER_SUITES: [u8; 2] = [17, 3];
+
+// The boot flags, parameter 5 of Set System Boot Options in the IPMI 2.0 specification.
+const FLAGS_VALID: u8 = 0x80;
+const FLAGS_PERSISTENT: u8 = 0x40;
+const FLAGS_EFI: u8 = 0x20;
+const DEVICE_MASK: u8 = 0x3c;
+const DEVICE_PXE: u8 = 0x04;
+
+pub struct Ipmi<'a> {
+    target: &'a Target,
+    /// The declared one, or the one that worked.
+    cipher_suite: Option<u8>,
+}
+
+impl<'a> Ipmi<'a> {
+    pub fn new(target: &'a Target) -> Self {
+        Self { target, cipher_suite: target.bmc.cipher_suite }
+    }
+
+    pub async fn power(&mut self) -> Result<Power, Fault> {
+        match self.run("chassis power status").await?.trim() {
+            "Chassis Power is on" => Ok(Power::On),
+            "Chassis Power is off" => Ok(Power::Off),
+            other => Err(Fault::Unusable(format!("its power state is {:?}", one_line(other)))),
+        }
+    }
+
+    pub async fn switch(&mut self, on: bool) -> Result<(), Fault> {
+        self.run(if on { "chassis power on" } else { "chassis power off" }).await.map(drop)
+    }
+
+    /// Raw, because some versions of `chassis bootdev` lose one of `persistent` and `efiboot`.
+    pub async fn boot_from_network(&mut self) -> Result<(), Fault> {
+        // Asks the BMC not to forget the flags after 60 s, which a staggered start can outlast.
+        // That parameter is optional.
+        match self.run("raw 0 8 3 8").await {
+            Ok(_) | Err(Fault::Refused(_)) => {}
+            Err(fault) => return Err(fault),
+        }
+        let efi = if self.target.bmc.boot_mode == Some(BootMode::Bios) { 0 } else { FLAGS_EFI };
+        let flags = FLAGS_VALID | FLAGS_PERSISTENT | efi;
+        self.run(&format!("raw 0 8 5 {flags} {DEVICE_PXE} 0 0 0")).await?;
+
+        let reply = self.run("raw 0 9 5 0 0").await?;
+        let device = reply.split_whitespace().nth(3).and_then(|b| u8::from_str_radix(b, 16).ok());
+        match device {
+            Some(device) if device & DEVICE_MASK == DEVICE_PXE => Ok(()),
+            _ => Err(Fault::OverrideDropped { found: format!("the flags {}", one_line(&reply)) }),
+        }
+    }
+
+    async fn run(&mut self, command: &str) -> Result<String, Fault> {
+        let suites = self.cipher_suite.map_or(CIPHER_SUITES.to_vec(), |suite| vec![suite]);
+        for &suite in &suites {
+            let output = self.ipmitool(suite).args(command.split(' ')).output().await;
+            let output = output.map_err(|error| {
+                Fault::Unusable(format!("cannot run ipmitool ({error}); install it on the server"))
+            })?;
+            if output.status.success() {
+                self.cipher_suite = Some(suite);
+                return Ok(String::from_utf8_lossy(&output.stdout).into_owned());
+            }
+            let log = String::from_utf8_lossy(&output.stderr);
+            if !log.contains("Error in open session response") || log.contains("resources") {
+                return Err(self.diagnose(&log));
+            }
+        }
+        Err(Fault::Unusable(format!("it takes no cipher suite of {suites:?}; set cipher_suite")))
+    }
+
+    fn ipmitool(&self, cipher_suite: u8) -> Command {
+        let bmc = &self.target.bmc;
+        let mut command = Command::new("ipmitool");
+        // Only -v tells a dead BMC from a wrong password. From -vv on it would print keys.
+        command.args(["-I", "lanplus", "-E", "-v", "-N", "2", "-R", "2"]);
+        command.args(["-C", &cipher_suite.to_string(), "-H", bmc.address.host(), "-U", &bmc.user]);
+        if let Some(port) = bmc.address.port() {
+            command.args(["-p", &port.to_string()]);
+        }
+        command.env("IPMITOOL_PASSWORD", self.target.password.expose());
+        command.stdin(Stdio::null()).kill_on_drop(true);
+        command
+    }
+
+    fn diagnose(&self, log: &str) -> Fault {
+        let says = |phrases: &[&str]| phrases.iter().any(|phrase| log.contains(phrase));
+        let last_line = one_line(log.trim().lines().last().unwrap_or_default());
+        if says(&["insufficient resources"]) {
+            Fault::Refused("it has no session free".into())
+        } else if says(&["HMAC is invalid", "indicates an error", "Set Session Privilege Level"]) {
+            Fault::Credentials { user: self.target.bmc.user.clone() }
+        } else if says(&["Address lookup for"]) {
+            Fault::Unreachable("its name does not resolve".into())
+        } else if says(&["Unable to establish", "No response", "no response"]) {
+            Fault::Unreachable("no IPMI reply".into())
+        } else if says(&["is longer than", "is too long"]) {
+            Fault::Unusable(last_line)
+        } else {
+            Fault::Refused(last_line)
+        }
+    }
+}
