@@ -1,1 +1,149 @@
-//! Makes the machine what its assignment says.
+//! Makes the machine what its assignment says, and keeps it so.
+//!
+//! A pass runs the idempotent `steps` in order. One is made for each new assignment, when a daemon
+//! dies, and again and again while a step waits. On a head, `head` talks to Slurm beside that.
+
+mod config;
+mod daemons;
+mod files;
+mod head;
+mod host;
+mod keeper;
+mod machine;
+mod paths;
+mod process;
+mod programs;
+mod record;
+mod slurm;
+mod steps;
+
+use std::{path::PathBuf, sync::Arc, time::Duration};
+
+use anyhow::Result;
+use muster_proto::v1::{self, Health, Status, condition::Severity};
+use nix::unistd::{User, geteuid};
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep, timeout},
+};
+
+use self::{keeper::Keeper, paths::Paths, record::Record};
+use crate::links::{ApplierLink, Desired};
+
+const WATCH_DAEMONS_EVERY: Duration = Duration::from_secs(1);
+const FIRST_RETRY: Duration = Duration::from_millis(500);
+const LONGEST_RETRY: Duration = Duration::from_secs(10);
+/// After this long without the control plane, a node goes by its last assignment.
+const PATIENCE: Duration = Duration::from_secs(10);
+
+#[derive(Debug, Clone)]
+pub struct Options {
+    pub state_dir: PathBuf,
+    pub manage_host: bool,
+}
+
+/// How the agent runs on this machine, and where Slurm's files go.
+pub fn host(options: &Options) -> Result<v1::Host> {
+    let paths = Paths::new(options)?;
+    let text = |path: &PathBuf| path.to_string_lossy().into_owned();
+    Ok(v1::Host {
+        managed: options.manage_host,
+        systemd: daemons::systemd_is_running(),
+        user: own_account()?.name,
+        hostname: host::short_name()?,
+        config_dir: text(&paths.config),
+        state_dir: text(&paths.state),
+        run_dir: text(&paths.run),
+        log_dir: text(&paths.log),
+        munge_socket: text(&paths.munge_socket),
+    })
+}
+
+/// Stops the daemons that an agent started, until the control plane next gives it an assignment.
+/// If that agent had no --manage-host, it also ends running jobs.
+pub fn stop(options: &Options) -> Result<()> {
+    let record = Record::load(&Paths::new(options)?.record())?;
+    let options = Options { manage_host: record.managed, ..options.clone() };
+    Keeper::open(&options, String::new())?.stop()
+}
+
+/// Runs until it is dropped, or the session's end of the link is. Slurm runs on after that.
+pub async fn run(
+    options: Options,
+    node_name: String,
+    link: ApplierLink,
+    health: watch::Receiver<Health>,
+) -> Result<()> {
+    let ApplierLink { desired, execs, status, slurm, .. } = link;
+    let keeper = Keeper::open(&options, node_name)?;
+    status.send_replace(keeper.status());
+    let (duty, duties) = watch::channel(None);
+    tokio::select! {
+        result = follow(keeper, desired, health, status, duty) => result,
+        () = head::serve(duties, execs, slurm) => Ok(()),
+    }
+}
+
+async fn follow(
+    mut keeper: Keeper,
+    mut desired: watch::Receiver<Option<Arc<Desired>>>,
+    mut health: watch::Receiver<Health>,
+    status: watch::Sender<Status>,
+    duty: watch::Sender<Option<Arc<head::Duty>>>,
+) -> Result<()> {
+    let _ = timeout(PATIENCE, desired.wait_for(Option::is_some)).await;
+    let mut retry = FIRST_RETRY;
+    loop {
+        let wanted = desired.borrow_and_update().clone();
+        let not_ready = reasons_not_ready(&health.borrow_and_update());
+        let reasons = not_ready.clone();
+        keeper = tokio::task::spawn_blocking(move || {
+            keeper.apply(wanted, reasons);
+            keeper
+        })
+        .await?;
+        publish(&status, keeper.status());
+        publish(&duty, keeper.duty().map(Arc::new));
+
+        let retry_at = Instant::now() + retry;
+        retry = loop {
+            tokio::select! {
+                changed = desired.changed() => match changed {
+                    Ok(()) => break FIRST_RETRY,
+                    Err(_) => return Ok(()),
+                },
+                Ok(()) = health.changed() => {
+                    if reasons_not_ready(&health.borrow()) != not_ready {
+                        break FIRST_RETRY;
+                    }
+                }
+                () = sleep(retry.min(WATCH_DAEMONS_EVERY)) => {
+                    if keeper.has_lost_a_daemon() {
+                        break FIRST_RETRY;
+                    } else if keeper.is_waiting() && Instant::now() >= retry_at {
+                        break (retry * 2).min(LONGEST_RETRY);
+                    }
+                }
+            }
+        };
+    }
+}
+
+fn reasons_not_ready(health: &Health) -> Vec<String> {
+    let conditions = health.conditions.iter().filter(|it| it.severity() == Severity::NotReady);
+    conditions.map(|it| it.message.clone()).collect()
+}
+
+fn publish<T: PartialEq>(channel: &watch::Sender<T>, value: T) {
+    channel.send_if_modified(|old| {
+        let is_new = *old != value;
+        *old = value;
+        is_new
+    });
+}
+
+fn own_account() -> Result<User> {
+    let uid = geteuid();
+    User::from_uid(uid)?
+        .ok_or_else(|| anyhow::anyhow!("uid {uid} has no account here, and Slurm needs a name"))
+}

@@ -1,0 +1,85 @@
+//! The files that an assignment carries.
+
+use std::path::{Component, Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use muster_proto::v1::{File, Membership};
+
+use super::{
+    machine::Machine,
+    steps::{Blobs, Holds, Step, nothing_to_release},
+};
+
+pub const FILES: Step = Step {
+    name: "files",
+    changes_host: false,
+    holds: Holds::SlurmdAndSlurmctld,
+    apply: write_files,
+    release: nothing_to_release,
+};
+
+fn write_files(machine: &mut Machine, member: &Membership, blobs: &Blobs) -> Result<()> {
+    machine.paths.make_alias()?;
+    // slurm.conf goes last, so that no client finds it before what it includes.
+    let mut files: Vec<_> =
+        member.files.iter().filter(|it| machine.managed || is_bare(it)).collect();
+    files.sort_by_key(|file| file.path == "slurm.conf");
+    for file in files {
+        let path = destination(file, &machine.paths.config)?;
+        machine.write(&path, &content(file, blobs)?, mode(file), None)?;
+    }
+    Ok(())
+}
+
+pub fn is_bare(file: &File) -> bool {
+    !file.path.starts_with('/')
+}
+
+pub fn mode(file: &File) -> u32 {
+    if file.mode == 0 { 0o644 } else { file.mode & 0o777 }
+}
+
+pub fn destination(file: &File, config_dir: &Path) -> Result<PathBuf> {
+    let parts: Vec<_> = Path::new(&file.path).components().collect();
+    let is_valid = match &parts[..] {
+        [Component::Normal(_)] => true,
+        [Component::RootDir, rest @ ..] => rest.iter().all(|it| matches!(it, Component::Normal(_))),
+        _ => false,
+    };
+    ensure!(is_valid, "the file {:?} has neither a bare name nor a plain absolute path", file.path);
+    Ok(config_dir.join(&file.path))
+}
+
+pub fn content(file: &File, blobs: &Blobs) -> Result<Vec<u8>> {
+    let parts: Option<Vec<_>> = file.parts.iter().map(|part| Some(&blobs.get(part)?[..])).collect();
+    Ok(parts.with_context(|| format!("the assignment lacks a part of {}", file.path))?.concat())
+}
+
+/// Changes when Slurm's daemons must restart.
+pub fn digest(member: &Membership) -> String {
+    let files = member.files.iter().filter(|file| is_bare(file));
+    let mut lines: Vec<_> =
+        files.map(|it| format!("{} {} {}\n", it.path, it.mode, it.parts.join(" "))).collect();
+    lines.sort();
+    muster_proto::digest(lines.concat().as_bytes())
+}
+
+/// slurm.conf as Muster writes it: one setting, or one group of nodes, a line.
+pub struct SlurmConf(pub String);
+
+pub fn slurm_conf(member: &Membership, blobs: &Blobs) -> Result<SlurmConf> {
+    let file = member.files.iter().find(|file| file.path == "slurm.conf");
+    let content = content(file.context("the assignment has no slurm.conf")?, blobs)?;
+    Ok(SlurmConf(String::from_utf8(content)?))
+}
+
+impl SlurmConf {
+    pub fn value(&self, key: &str) -> Option<&str> {
+        let mut settings = self.0.lines().filter_map(|line| line.split_once('='));
+        settings.rfind(|(name, _)| name.eq_ignore_ascii_case(key)).map(|(_, value)| value.trim())
+    }
+
+    pub fn has_nodes(&self) -> bool {
+        self.value("NodeName").is_some()
+    }
+}

@@ -1,0 +1,40 @@
+//! `muster cluster exec`: one Slurm client command as the cluster's user.
+
+use std::{sync::Arc, time::Duration};
+
+use anyhow::{Context, Result, ensure};
+use muster_proto::v1::{ExecRequest, ExecResult};
+use tokio::{sync::mpsc, task::JoinSet};
+
+use super::{Client, Duties, Duty};
+use crate::links::Exec;
+
+const MOST_AT_ONCE: usize = 16;
+const LONGEST_SECONDS: u32 = 3600;
+const MOST_OUTPUT_BYTES: u32 = 1 << 20;
+
+pub async fn serve(duties: Duties, mut execs: mpsc::Receiver<Exec>) {
+    let mut running = JoinSet::new();
+    while let Some((request, reply)) = execs.recv().await {
+        while running.try_join_next().is_some() {}
+        let (duty, others) = (duties.borrow().clone(), running.len());
+        running.spawn(async move {
+            let result = run(duty, &request, others).await.unwrap_or_else(|error| ExecResult {
+                exit_code: 1,
+                error: format!("{error:#}"),
+                ..ExecResult::default()
+            });
+            // Nobody listens once the stream has ended.
+            let _ = reply.send(ExecResult { id: request.id, ..result });
+        });
+    }
+}
+
+async fn run(duty: Option<Arc<Duty>>, request: &ExecRequest, others: usize) -> Result<ExecResult> {
+    ensure!(others < MOST_AT_ONCE, "the head already runs {MOST_AT_ONCE} commands: try again");
+    let duty = duty.context("this node is not a running head")?;
+    let (program, args) = request.argv.split_first().context("no command was given")?;
+    let deadline = Duration::from_secs(request.timeout_seconds.clamp(1, LONGEST_SECONDS).into());
+    let cap = request.max_output_bytes.min(MOST_OUTPUT_BYTES).try_into()?;
+    Client::member(&duty)?.run(program, args, deadline, cap).await
+}

@@ -1,0 +1,98 @@
+//! The host name, and the cluster's members in /etc/hosts.
+
+use std::{fs, net::IpAddr, path::Path};
+
+use anyhow::{Context, Result, ensure};
+use muster_proto::v1::{HostGroup, Membership};
+use nix::unistd::{gethostname, sethostname};
+
+use crate::apply::{
+    files,
+    machine::Machine,
+    steps::{Blobs, Holds, Step},
+};
+
+const BEGIN: &str = "# Muster's cluster. Edits down to the end mark are overwritten.\n";
+const END: &str = "# End of Muster's cluster.\n";
+
+pub const NAMES: Step = Step {
+    name: "names",
+    changes_host: true,
+    holds: Holds::SlurmdAndSlurmctld,
+    apply,
+    release: |_| set_hosts(""),
+};
+
+pub fn short_name() -> Result<String> {
+    let name = gethostname()?.to_string_lossy().into_owned();
+    Ok(name.split('.').next().unwrap_or_default().to_owned())
+}
+
+/// A node keeps its name whether or not it is in a cluster. A domain after it is left alone.
+pub fn set_name(machine: &Machine) -> Result<()> {
+    if machine.managed && short_name()? != machine.name {
+        let line = format!("{}\n", machine.name);
+        files::replace(Path::new("/etc/hostname"), line.as_bytes(), 0o644, None)?;
+        sethostname(&machine.name).context("cannot set the host name")?;
+    }
+    Ok(())
+}
+
+fn apply(machine: &mut Machine, member: &Membership, _: &Blobs) -> Result<()> {
+    set_name(machine)?;
+    set_hosts(&host_lines(&member.hosts).context("the assignment's hosts are wrong")?)
+}
+
+fn host_lines(groups: &[HostGroup]) -> Result<String> {
+    let mut lines = String::new();
+    for group in groups {
+        let names = muster_hostlist::expand(&group.names)?;
+        let addresses = muster_hostlist::expand(&group.addresses)?;
+        ensure!(names.len() == addresses.len(), "{} lacks addresses", group.names);
+        for (name, address) in names.iter().zip(addresses) {
+            let is_plain = name.chars().all(|it| it.is_ascii_alphanumeric() || "-_.".contains(it));
+            ensure!(is_plain, "{name:?} is not a host name");
+            lines += &format!("{} {name}\n", address.parse::<IpAddr>()?);
+        }
+    }
+    Ok(lines)
+}
+
+fn set_hosts(lines: &str) -> Result<()> {
+    let path = Path::new("/etc/hosts");
+    let old = if path.exists() { fs::read_to_string(path)? } else { String::new() };
+    files::replace(path, with_block(&old, lines).as_bytes(), 0o644, None).map(drop)
+}
+
+/// The block comes first, since Debian's installer gives the host's own name to 127.0.1.1.
+fn with_block(hosts: &str, lines: &str) -> String {
+    let around = (hosts.split_once(BEGIN))
+        .and_then(|(before, rest)| Some([before, rest.split_once(END)?.1].concat()));
+    let others = around.unwrap_or_else(|| hosts.replace(BEGIN, ""));
+    if lines.is_empty() { others } else { [BEGIN, lines, END, &others].concat() }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_block_is_replaced_and_removed_without_touching_other_lines() {
+        let site = "127.0.0.1 localhost\n127.0.1.1 head";
+        let first = with_block(site, "10.0.0.1 head\n");
+        let second = with_block(&first, "10.0.0.2 head\n");
+        assert_eq!(second, format!("{BEGIN}10.0.0.2 head\n{END}{site}"));
+        assert_eq!(with_block(&second, ""), site);
+        assert!(with_block(&second.replace(END, ""), "").ends_with(site));
+    }
+
+    #[test]
+    fn hostlists_are_paired() {
+        let lines = |names: &str, addresses: &str| {
+            host_lines(&[HostGroup { names: names.into(), addresses: addresses.into() }])
+        };
+        assert_eq!(lines("n[1-2]", "10.0.0.[8-9]").unwrap(), "10.0.0.8 n1\n10.0.0.9 n2\n");
+        assert!(lines("n[1-2]", "10.0.0.8").is_err());
+        assert!(lines("n#1", "10.0.0.8").is_err());
+    }
+}

@@ -1,0 +1,106 @@
+//! Where things lie: in Debian's places with --manage-host, else all under the state directory.
+
+use std::{
+    fs,
+    os::unix::{
+        ffi::OsStrExt,
+        fs::{MetadataExt, symlink},
+    },
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result, ensure};
+use nix::unistd::geteuid;
+
+use super::{Options, files};
+
+/// A socket's path holds 107 bytes, and a job step's has the node's name and the step's id in it.
+const LONGEST_SOCKET_ROOT: usize = 40;
+
+#[derive(Debug, Clone)]
+pub struct Paths {
+    /// The applier's own notes.
+    pub own: PathBuf,
+    pub config: PathBuf,
+    /// Holds `slurmctld/` and `slurmd/`.
+    pub state: PathBuf,
+    pub run: PathBuf,
+    pub log: PathBuf,
+    pub munge_key: PathBuf,
+    pub munge_socket: PathBuf,
+    /// A link, and the state directory that it stands for, where Slurm cannot take the real path.
+    alias: Option<(PathBuf, PathBuf)>,
+}
+
+impl Paths {
+    pub fn new(options: &Options) -> Result<Self> {
+        let given = &options.state_dir;
+        let real = (fs::create_dir_all(given).and_then(|()| given.canonicalize()))
+            .with_context(|| format!("cannot use the state directory {}", given.display()))?;
+        let own = real.join("applied");
+        if options.manage_host {
+            ensure!(geteuid().is_root(), "--manage-host needs root");
+            return Ok(Self {
+                own,
+                config: "/etc/slurm".into(),
+                state: "/var/lib/slurm".into(),
+                // systemd removes /run/slurm whenever Debian's slurmd stops.
+                run: "/run/muster-slurm".into(),
+                log: "/var/log/slurm".into(),
+                munge_key: "/etc/munge/munge.key".into(),
+                munge_socket: "/run/munge/munge.socket.2".into(),
+                alias: None,
+            });
+        }
+
+        let bytes = real.as_os_str().as_bytes();
+        let is_plain = bytes.iter().all(|it| it.is_ascii_alphanumeric() || b"/._-".contains(it));
+        let link = (!is_plain || bytes.len() > LONGEST_SOCKET_ROOT).then(|| {
+            PathBuf::from(format!(
+                "/tmp/muster-{}-{}",
+                geteuid(),
+                &muster_proto::digest(bytes)[..8]
+            ))
+        });
+        let root = link.as_ref().unwrap_or(&real);
+        Ok(Self {
+            own,
+            config: if is_plain { &real } else { root }.clone(),
+            state: root.join("slurm"),
+            run: root.join("run"),
+            log: root.join("log"),
+            munge_key: root.join("munge/munge.key"),
+            munge_socket: root.join("run/munge.socket"),
+            alias: link.map(|link| (link, real)),
+        })
+    }
+
+    pub fn record(&self) -> PathBuf {
+        self.own.join("record.json")
+    }
+
+    pub fn passed_checks(&self) -> PathBuf {
+        self.own.join("checks.pb")
+    }
+
+    /// Must come before any use of Slurm's paths, since /tmp is emptied at boot.
+    pub fn make_alias(&self) -> Result<()> {
+        let Some((link, real)) = &self.alias else { return Ok(()) };
+        if !is_our_link(link, real) {
+            symlink(real, link).with_context(|| {
+                format!("cannot make {}, a short name for the state directory", link.display())
+            })?;
+        }
+        Ok(())
+    }
+
+    pub fn remove_alias(&self) -> Result<()> {
+        let ours = self.alias.as_ref().filter(|(link, real)| is_our_link(link, real));
+        ours.map_or(Ok(()), |(link, _)| files::remove(link))
+    }
+}
+
+fn is_our_link(link: &Path, real: &Path) -> bool {
+    fs::symlink_metadata(link).is_ok_and(|it| it.uid() == geteuid().as_raw())
+        && fs::read_link(link).is_ok_and(|target| target == real)
+}

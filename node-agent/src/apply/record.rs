@@ -1,0 +1,70 @@
+//! What the agent has done to its machine, so that the next agent can carry on or undo it.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fs, io,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result};
+use serde::{Deserialize, Serialize};
+
+use super::{files, process::Process};
+
+/// Each entry is saved before the change that it tells of.
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Record {
+    pub cluster_id: String,
+    /// The agent that joined the cluster had --manage-host.
+    pub managed: bool,
+    pub files: BTreeMap<PathBuf, WrittenFile>,
+    /// In the order of their first start.
+    pub daemons: Vec<StartedDaemon>,
+    /// The accounts that Muster made, with their uids.
+    pub users: BTreeMap<String, u32>,
+    pub homes: BTreeSet<PathBuf>,
+    /// Folders whose content is the cluster's.
+    pub slurm_dirs: BTreeSet<PathBuf>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct WrittenFile {
+    pub step: String,
+    /// The file that was there before.
+    pub original: Option<Original>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Original {
+    pub copy: PathBuf,
+    pub mode: u32,
+    pub uid: u32,
+    pub gid: u32,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct StartedDaemon {
+    pub name: String,
+    /// Set where systemd runs it.
+    pub unit: Option<String>,
+    /// It is the machine's too, so systemd keeps it running when the node is released.
+    pub shared: bool,
+    pub fingerprint: String,
+    /// `None` once it is known to be dead.
+    pub process: Option<Process>,
+}
+
+impl Record {
+    pub fn load(path: &Path) -> Result<Self> {
+        let loaded = match fs::read(path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Self::default()),
+            read => read.and_then(|bytes| Ok(serde_json::from_slice(&bytes)?)),
+        };
+        loaded.with_context(|| format!("cannot read {}", path.display()))
+    }
+
+    pub fn save(&self, path: &Path) -> Result<()> {
+        files::replace(path, &serde_json::to_vec_pretty(self)?, 0o600, None).map(drop)
+    }
+}

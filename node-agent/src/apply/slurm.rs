@@ -1,0 +1,191 @@
+//! munged, slurmctld and slurmd.
+
+use std::{
+    fs,
+    os::unix::{fs::FileTypeExt, net::UnixStream},
+    path::Path,
+};
+
+use anyhow::{Result, ensure};
+use muster_proto::v1::Membership;
+use nix::sys::socket::{getsockopt, sockopt::PeerCredentials};
+
+use super::{
+    config::{self, SlurmConf},
+    daemons::{Daemon, Ready, systemctl},
+    files::{self, Owner},
+    machine::Machine,
+    paths::Paths,
+    process::{self, Process},
+    programs,
+    steps::{Blobs, Holds, Step, nothing_to_release},
+};
+
+pub const MUNGED: Step = Step {
+    name: "munged",
+    changes_host: false,
+    holds: Holds::SlurmdAndSlurmctld,
+    apply: run_munged,
+    release: remove_state,
+};
+
+pub const SLURMCTLD: Step = Step {
+    name: "slurmctld",
+    changes_host: false,
+    holds: Holds::Nothing,
+    apply: run_slurmctld,
+    release: nothing_to_release,
+};
+
+pub const SLURMD: Step = Step {
+    name: "slurmd",
+    changes_host: false,
+    holds: Holds::Nothing,
+    apply: run_slurmd,
+    release: nothing_to_release,
+};
+
+fn run_munged(machine: &mut Machine, member: &Membership, _: &Blobs) -> Result<()> {
+    require_packages(member)?;
+    let Paths { munge_key, munge_socket, run, log, .. } = machine.paths.clone();
+    let (munge, slurm) = (machine.account("munge")?, machine.account("slurm")?);
+    machine.paths.make_alias()?;
+    files::make_dir(&run, 0o755, slurm)?;
+    files::make_dir(&log, 0o755, slurm)?;
+    munge_key.parent().map_or(Ok(()), |dir| files::make_dir(dir, 0o700, munge))?;
+    munge_socket.parent().map_or(Ok(()), |dir| files::make_dir(dir, 0o755, munge))?;
+    machine.write(&munge_key, &member.munge_key, 0o600, munge)?;
+
+    let mut args = vec!["--foreground".to_owned()];
+    if !machine.managed {
+        // munged objects to folders that other users cannot enter, and only this user needs it.
+        args.push("--force".to_owned());
+        let (pid_file, seed) = (run.join("munged.pid"), munge_key.with_extension("seed"));
+        let paths = [&munge_key, &munge_socket, &pid_file, &seed];
+        let options = ["key-file", "socket", "pid-file", "seed-file"].into_iter().zip(paths);
+        args.extend(options.map(|(option, path)| format!("--{option}={}", path.display())));
+    }
+    machine.keep_running(&Daemon {
+        name: "munged",
+        packages: "munge",
+        unit: "munge.service",
+        shared: false,
+        args,
+        user: Some("munge"),
+        fingerprint: muster_proto::digest(&member.munge_key),
+        ready: Ready::Socket(munge_socket),
+        log: machine.managed.then(|| "/var/log/munge/munged.log".into()),
+    })
+}
+
+/// Names all that is missing at once, so that one `apt install` mends it.
+fn require_packages(member: &Membership) -> Result<()> {
+    let needs = [
+        ("munged", "munge", true),
+        ("sinfo", "slurm-client", member.head || member.login),
+        ("slurmctld", "slurmctld", member.head),
+        ("slurmd", "slurmd", member.compute),
+    ];
+    let missing: Vec<_> = (needs.into_iter())
+        .filter(|(program, package, needed)| *needed && programs::find(program, package).is_err())
+        .map(|(_, package, _)| package)
+        .collect();
+    ensure!(missing.is_empty(), "Slurm is not installed: apt install {}", missing.join(" "));
+    Ok(())
+}
+
+fn run_slurmctld(machine: &mut Machine, member: &Membership, blobs: &Blobs) -> Result<()> {
+    let conf = config::slurm_conf(member, blobs)?;
+    // Slurm 22.05 does not start without a node.
+    if !member.head || !conf.has_nodes() {
+        return turn_off(machine, "slurmctld", "slurmctld.service");
+    }
+    if machine.held < Holds::SlurmdAndSlurmctld {
+        claim_dir(machine, "slurmctld", 0o700, machine.account("slurm")?)?;
+        let daemon = Daemon {
+            user: Some("slurm"),
+            ready: port(&conf, "SlurmctldPort", 6817),
+            ..slurm_daemon(machine, member, "slurmctld", "slurmctld.service")
+        };
+        machine.keep_running(&daemon)?;
+    }
+    Ok(())
+}
+
+fn run_slurmd(machine: &mut Machine, member: &Membership, blobs: &Blobs) -> Result<()> {
+    if !member.compute {
+        return turn_off(machine, "slurmd", "slurmd.service");
+    }
+    let mut daemon = slurm_daemon(machine, member, "slurmd", "slurmd.service");
+    daemon.args.extend(["-N".to_owned(), machine.name.clone()]);
+    daemon.ready = port(&config::slurm_conf(member, blobs)?, "SlurmdPort", 6818);
+    if machine.held >= Holds::Slurmd || machine.is_current(&daemon) {
+        return Ok(());
+    }
+    ensure!(machine.not_ready.is_empty(), "slurmd waits: {}", machine.not_ready.join("; "));
+    claim_dir(machine, "slurmd", 0o755, None)?;
+    machine.keep_running(&daemon)
+}
+
+fn slurm_daemon(
+    machine: &Machine,
+    member: &Membership,
+    name: &'static str,
+    unit: &'static str,
+) -> Daemon {
+    Daemon {
+        name,
+        packages: name,
+        unit,
+        shared: false,
+        args: vec!["-D".to_owned()],
+        user: None,
+        fingerprint: config::digest(member),
+        ready: Ready::AtOnce,
+        log: Some(machine.paths.log.join(format!("{name}.log"))),
+    }
+}
+
+fn port(conf: &SlurmConf, key: &str, default: u16) -> Ready {
+    Ready::Port(conf.value(key).and_then(|port| port.parse().ok()).unwrap_or(default))
+}
+
+/// Debian enables every installed daemon, which would start at boot now that slurm.conf exists.
+fn turn_off(machine: &mut Machine, name: &str, unit: &str) -> Result<()> {
+    let wants = Path::new("/etc/systemd/system/multi-user.target.wants");
+    if machine.systemd && wants.join(unit).exists() {
+        systemctl(&["disable", "--no-reload", unit])?;
+    }
+    machine.stop(name)
+}
+
+fn claim_dir(machine: &mut Machine, name: &str, mode: u32, owner: Option<Owner>) -> Result<()> {
+    let dir = machine.paths.state.join(name);
+    if machine.record.slurm_dirs.insert(dir.clone()) {
+        machine.save()?;
+    }
+    files::make_dir(&dir, mode, owner)
+}
+
+fn remove_state(machine: &mut Machine) -> Result<()> {
+    let Paths { own, log, run, .. } = &machine.paths;
+    for dir in machine.record.slurm_dirs.iter().chain([run]) {
+        files::remove_in(dir, |_| true)?;
+    }
+    // Logs name users and jobs.
+    files::remove_in(log, |entry| entry.file_name().as_encoded_bytes().starts_with(b"slurm"))?;
+    files::remove_in(own, |entry| entry.path().extension().is_some_and(|it| it == "out"))?;
+    files::remove(&machine.paths.passed_checks())
+}
+
+/// Kills the job steps of this slurmd, and of no other on the machine: each listens in its spool.
+pub fn end_jobs(paths: &Paths) -> Result<()> {
+    paths.make_alias()?;
+    let entries = fs::read_dir(paths.state.join("slurmd")).into_iter().flatten().flatten();
+    let steps =
+        entries.filter(|it| it.file_type().is_ok_and(|it| it.is_socket())).filter_map(|it| {
+            let stream = UnixStream::connect(it.path()).ok()?;
+            Process::find(getsockopt(&stream, PeerCredentials).ok()?.pid())
+        });
+    process::kill_all(&steps.flat_map(Process::with_descendants).collect::<Vec<_>>())
+}

@@ -1,0 +1,93 @@
+//! The steps of a pass, in order. To make the agent do something more, add a `Step` to `STEPS`.
+
+use std::collections::HashMap;
+
+use anyhow::{Context, Result};
+use bytes::Bytes;
+use muster_proto::v1::Membership;
+
+use super::{config, host, machine::Machine, slurm};
+
+pub type Blobs = HashMap<String, Bytes>;
+
+pub struct Step {
+    /// Stored with the files that the step writes, so it never changes.
+    pub name: &'static str,
+    /// It runs only with --manage-host.
+    pub changes_host: bool,
+    pub holds: Holds,
+    /// Idempotent, and quick when there is nothing to do. An error says what the node waits for,
+    /// and the pass goes on and is made again. Files that the step wrote with `Machine::write` in
+    /// an earlier pass, but not in this one, are taken back once it succeeds.
+    pub apply: fn(&mut Machine, &Membership, &Blobs) -> Result<()>,
+    /// Undoes it when the node leaves its cluster, in reverse order, with the daemons stopped, the
+    /// jobs ended and the step's files taken back. Also runs where `apply` never did anything.
+    pub release: fn(&mut Machine) -> Result<()>,
+}
+
+/// What is neither started nor restarted while a step waits. Nothing is stopped for it.
+#[derive(Debug, Clone, Copy, Default, PartialEq, PartialOrd)]
+pub enum Holds {
+    #[default]
+    Nothing,
+    Slurmd,
+    SlurmdAndSlurmctld,
+    /// The pass ends here.
+    Everything,
+}
+
+const STEPS: &[Step] = &[
+    host::NAMES,
+    host::ACCOUNTS,
+    // The network and mounts belong here, before homes and Slurm's state folders are made.
+    host::HOMES,
+    config::FILES,
+    slurm::MUNGED,
+    // What slurmctld depends on belongs here.
+    slurm::SLURMCTLD,
+    slurm::SLURMD,
+    host::LOGIN_LIMITS,
+    host::SSHD,
+];
+
+pub fn nothing_to_release(_: &mut Machine) -> Result<()> {
+    Ok(())
+}
+
+fn steps_of(machine: &Machine) -> Vec<&'static Step> {
+    STEPS.iter().filter(|step| machine.managed || !step.changes_host).collect()
+}
+
+/// Makes one pass, and returns what the node waits for.
+pub fn apply(machine: &mut Machine, member: &Membership, blobs: &Blobs) -> Vec<String> {
+    let mut waits = Vec::new();
+    machine.held = Holds::Nothing;
+    machine.forget_dead_daemons();
+    for step in steps_of(machine) {
+        machine.begin(step.name);
+        let applied = (step.apply)(machine, member, blobs).and_then(|()| machine.take_back_rest());
+        if let Err(error) = applied {
+            waits.push(format!("{error:#}"));
+            if step.holds > machine.held {
+                machine.held = step.holds;
+            }
+        }
+        if machine.held == Holds::Everything {
+            break;
+        }
+    }
+    waits
+}
+
+/// Leaves nothing of the cluster. After a failure it is run again from the start.
+pub fn release(machine: &mut Machine) -> Result<()> {
+    machine.stop_all()?;
+    slurm::end_jobs(&machine.paths)?;
+    host::end_sessions(machine)?;
+    for step in steps_of(machine).into_iter().rev() {
+        machine.begin(step.name);
+        machine.take_back_rest().and_then(|()| (step.release)(machine)).context(step.name)?;
+    }
+    machine.record = Default::default();
+    machine.save()
+}
