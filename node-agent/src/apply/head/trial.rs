@@ -1,24 +1,26 @@
 //! Slurm has no flag that checks a config, so a throwaway slurmctld reads it.
 //!
-//! That one has its own state and port, and no munged: it can neither sign nor accept a message.
-//! Its nodes are `FUTURE`, so it does not even try to reach them.
+//! That one has its own state, port and munge key, so no real daemon would take its word. Its
+//! nodes are `FUTURE`, so it does not even try to reach them.
 
 use std::{
     collections::HashMap,
     fs::{self, File},
+    io::Read,
     net::TcpListener,
     os::unix::process::CommandExt,
     path::Path,
-    process::{Command, Stdio},
+    process::{Child, Command, Stdio},
     time::Duration,
 };
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use muster_proto::v1::Membership;
 
 use crate::apply::{
     config::{self, SlurmConf},
-    files, host,
+    files::{self, Owner},
+    host,
     machine::Machine,
     process::{is_listening, wait_until},
     programs,
@@ -42,7 +44,9 @@ const OF_ACCOUNTING: &str = "AccountingStorageType AccountingStorageEnforce Acco
 /// The error is slurmctld's complaint. Where it is not installed there is nothing to protect.
 pub fn try_config(machine: &Machine, member: &Membership, blobs: &Blobs) -> Result<()> {
     let conf = config::slurm_conf(member, blobs)?;
-    let Ok(slurmctld) = programs::find("slurmctld", "slurmctld") else { return Ok(()) };
+    if programs::find("slurmctld", "slurmctld").and(programs::find("munged", "munge")).is_err() {
+        return Ok(());
+    }
     let owner = machine.account("slurm")?;
     machine.paths.make_alias()?;
     files::make_dir(&machine.paths.run, 0o755, owner)?;
@@ -60,25 +64,14 @@ pub fn try_config(machine: &Machine, member: &Membership, blobs: &Blobs) -> Resu
     let port = TcpListener::bind("0.0.0.0:0")?.local_addr()?.port();
     let isolated = isolate(&conf, &copies) + &own_settings(dir, port)?;
     files::replace(&dir.join("slurm.conf"), isolated.as_bytes(), 0o644, owner)?;
-    let output = File::create(dir.join("output"))?;
     files::make_dir(dir, 0o700, owner)?;
 
-    let mut command = Command::new(slurmctld);
-    programs::hide_own_environment(&mut command);
-    command.arg("-D").env("SLURM_CONF", dir.join("slurm.conf")).current_dir(dir);
-    command.stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output);
-    if let Some(owner) = owner {
-        command.uid(owner.uid).gid(owner.gid);
-    }
-    let mut child = command.spawn()?;
-    let said =
-        || String::from_utf8_lossy(&fs::read(dir.join("output")).unwrap_or_default()).into_owned();
+    let _munged = start_munged(dir, owner)?;
+    let mut slurmctld = Throwaway::start("slurmctld", &["-D".to_owned()], dir, owner)?;
+    let said = || output_of("slurmctld", dir);
     let runs = || said().contains("Running as primary controller") && is_listening(port);
-    let mut has_ended = || !matches!(child.try_wait(), Ok(None));
-    let is_decided = wait_until(PATIENCE, || has_ended() || runs());
-    let has_failed = !is_decided || wait_until(AFTERMATH, has_ended);
-    child.kill()?;
-    child.wait()?;
+    let is_decided = wait_until(PATIENCE, || slurmctld.has_ended() || runs());
+    let has_failed = !is_decided || wait_until(AFTERMATH, || slurmctld.has_ended());
 
     let said = said().replace(&format!("{}/", dir.display()), "");
     match complaints(&said, has_failed) {
@@ -86,6 +79,52 @@ pub fn try_config(machine: &Machine, member: &Membership, blobs: &Blobs) -> Resu
         _ if has_failed => bail!("slurmctld did not start: {}", said.lines().last().unwrap_or("")),
         _ => Ok(()),
     }
+}
+
+/// A daemon in the trial's folder, killed when dropped.
+struct Throwaway(Child);
+
+impl Throwaway {
+    fn start(name: &str, args: &[String], dir: &Path, owner: Option<Owner>) -> Result<Self> {
+        let output = File::create(dir.join(name).with_extension("out"))?;
+        let mut command = Command::new(programs::find(name, name)?);
+        programs::hide_own_environment(&mut command);
+        command.args(args).env("SLURM_CONF", dir.join("slurm.conf")).current_dir(dir);
+        command.stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output);
+        if let Some(owner) = owner {
+            command.uid(owner.uid).gid(owner.gid);
+        }
+        Ok(Self(command.spawn()?))
+    }
+
+    fn has_ended(&mut self) -> bool {
+        !matches!(self.0.try_wait(), Ok(None))
+    }
+}
+
+impl Drop for Throwaway {
+    fn drop(&mut self) {
+        let _ = self.0.kill().and_then(|()| self.0.wait());
+    }
+}
+
+fn output_of(name: &str, dir: &Path) -> String {
+    let output = fs::read(dir.join(name).with_extension("out")).unwrap_or_default();
+    String::from_utf8_lossy(&output).into_owned()
+}
+
+fn start_munged(dir: &Path, owner: Option<Owner>) -> Result<Throwaway> {
+    let mut key = [0; 32];
+    File::open("/dev/urandom")?.read_exact(&mut key)?;
+    files::replace(&dir.join("munge.key"), &key, 0o600, owner)?;
+    let own =
+        [("key-file", "key"), ("socket", "socket"), ("pid-file", "pid"), ("seed-file", "seed")];
+    let own = own.map(|(option, end)| format!("--{option}={}/munge.{end}", dir.display()));
+    let args = [&["--foreground", "--force"].map(String::from)[..], &own].concat();
+    let mut munged = Throwaway::start("munged", &args, dir, owner)?;
+    wait_until(PATIENCE, || munged.has_ended() || dir.join("munge.pid").exists());
+    ensure!(!munged.has_ended(), "the trial's munged stopped: {}", output_of("munged", dir).trim());
+    Ok(munged)
 }
 
 /// Keeps every line in its place, so that Slurm's line numbers hold for the real file.
@@ -120,13 +159,13 @@ fn own_settings(dir: &Path, port: u16) -> Result<String> {
     Ok(format!(
         "SlurmctldHost={host}(127.0.0.1)\nSlurmctldPort={port}\nStateSaveLocation={dir}/state\n\
          SlurmctldPidFile={dir}/slurmctld.pid\nSlurmctldLogFile={dir}/slurmctld.log\n\
-         AuthInfo=socket={dir}/no-munge\n"
+         AuthInfo=socket={dir}/munge.socket\n"
     ))
 }
 
-/// Any first start logs errors about missing state. Of the others, few stop a controller that runs.
+/// Any first start logs errors about missing state and optional libraries. Of the others, few stop a controller that runs.
 fn complaints(log: &str, has_failed: bool) -> Vec<&str> {
-    const OF_A_FIRST_START: [&str; 4] = ["state", "munge", "will be lost", "pidfile"];
+    const OF_A_FIRST_START: [&str; 4] = ["state file", "state save", "pmix", "recover"];
     const SERIOUS: [&str; 3] = ["gres", "parse error", "parsing error"];
     let mut complaints: Vec<_> = (log.lines())
         .filter_map(|line| line.find("fatal:").or(line.find("error:")).map(|at| line[at..].trim()))
