@@ -35,6 +35,8 @@ pub struct SessionLink {
     /// Whether the control plane has welcomed the present stream.
     pub connected: watch::Sender<bool>,
     pub name: watch::Sender<Option<String>>,
+    /// Changes each time that the control plane orders this boot to end.
+    pub reboot: watch::Sender<()>,
     pub desired: watch::Sender<Option<Arc<Desired>>>,
     pub execs: mpsc::Sender<Exec>,
     pub status: watch::Receiver<Status>,
@@ -51,6 +53,7 @@ pub fn connect() -> (SessionLink, ApplierLink) {
         SessionLink {
             connected: watch::Sender::new(false),
             name: name_tx,
+            reboot: watch::Sender::new(()),
             desired: desired_tx,
             execs: execs_tx,
             status: status_rx,

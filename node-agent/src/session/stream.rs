@@ -41,6 +41,7 @@ impl Session {
             return Err(Setback::Doubt("this node has no certificate".into()));
         };
         let name = certified.name.clone();
+        self.link.name.send_replace(Some(name.clone()));
         let connection = tls::dial(&self.servers, trust, identity.for_tls())
             .await
             .map_err(|error| dial_setback(error, clock))?;
@@ -140,7 +141,6 @@ impl Session {
                 Some(Down::Welcome(welcome)) => {
                     clock.heard(welcome.unix_millis);
                     renew_at = renewal_due(identity);
-                    self.link.name.send_replace(Some(name.to_owned()));
                     self.link.connected.send_replace(true);
                     info!(name, "connected");
                 }
@@ -163,7 +163,10 @@ impl Session {
                 Some(Down::Exec(request)) => {
                     errands.spawn(self.exec(request, outbox.clone()));
                 }
-                None => {}
+                Some(Down::Reboot(order)) if self.host.managed && order.boot_id == self.boot_id => {
+                    self.link.reboot.send_replace(());
+                }
+                Some(Down::Reboot(_)) | None => {}
             }
         }
     }
