@@ -1,0 +1,178 @@
+//! A Redfish service with one of the habits of real BMCs that no emulator has.
+
+use std::{
+    sync::{Arc, Mutex},
+    time::Instant,
+};
+
+use anyhow::Result;
+use axum::{
+    Json, Router,
+    extract::State,
+    http::{HeaderMap, StatusCode, header},
+    response::IntoResponse,
+    routing::{get, post},
+};
+use hyper::server::conn::http1;
+use hyper_util::{rt::TokioIo, service::TowerToHyperService};
+use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, IsCa, KeyPair};
+use rustls::{ServerConfig, crypto::aws_lc_rs, pki_types::PrivateKeyDer};
+use serde_json::{Value, json};
+use tokio::{net::TcpListener, runtime::Runtime};
+use tokio_rustls::TlsAcceptor;
+
+use super::{PASSWORD, USER};
+
+const SYSTEM: &str = "/redfish/v1/Systems/1";
+const RESET: &str = "/redfish/v1/Systems/1/Actions/ComputerSystem.Reset";
+const ETAG: &str = "\"7\"";
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Quirk {
+    None,
+    /// Answers 200 to a boot override, and keeps the old one.
+    DropsOverride,
+    NeedsIfMatch,
+    NeedsBootMode,
+    RefusesBootMode,
+    RefusesContinuous,
+    /// Lists an HGX GPU baseboard as a second system.
+    HasGpuBaseboard,
+}
+
+/// Stops when dropped.
+pub struct QuirkyBmc {
+    pub address: String,
+    pub certificate_sha256: String,
+    /// Signed its certificate, which is for 127.0.0.1.
+    pub ca_pem: String,
+    machine: Shared,
+    _runtime: Runtime,
+}
+
+struct Machine {
+    quirk: Quirk,
+    boot: Value,
+    powered_on: Option<Instant>,
+    conversations: usize,
+}
+
+type Shared = Arc<Mutex<Machine>>;
+
+impl QuirkyBmc {
+    pub fn start(quirk: Quirk) -> Result<Self> {
+        let mut authority = CertificateParams::default();
+        authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate()?)?;
+        let key = KeyPair::generate()?;
+        let certificate =
+            CertificateParams::new(["127.0.0.1".into()])?.signed_by(&key, &authority)?;
+        let tls = ServerConfig::builder_with_provider(Arc::new(aws_lc_rs::default_provider()))
+            .with_safe_default_protocol_versions()?
+            .with_no_client_auth()
+            .with_single_cert(
+                vec![certificate.der().clone()],
+                PrivateKeyDer::Pkcs8(key.serialize_der().into()),
+            )?;
+
+        let boot =
+            json!({ "BootSourceOverrideTarget": "None", "BootSourceOverrideEnabled": "Disabled" });
+        let machine =
+            Arc::new(Mutex::new(Machine { quirk, boot, powered_on: None, conversations: 0 }));
+        let routes = Router::new()
+            .route("/redfish/v1/Systems", get(list))
+            .route(SYSTEM, get(show).patch(change))
+            .route(RESET, post(reset))
+            .with_state(machine.clone());
+        let runtime =
+            tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
+        let listener = runtime.block_on(TcpListener::bind("127.0.0.1:0"))?;
+        let address = listener.local_addr()?.to_string();
+        runtime.spawn(serve(listener, Arc::new(tls).into(), routes));
+        let certificate_sha256 = muster_proto::digest(certificate.der());
+        Ok(Self {
+            address,
+            certificate_sha256,
+            ca_pem: authority.pem(),
+            machine,
+            _runtime: runtime,
+        })
+    }
+
+    pub fn csv_cells(&self) -> String {
+        format!("{},{USER},{PASSWORD},redfish,{}", self.address, self.certificate_sha256)
+    }
+
+    /// When it was powered on, if it is on.
+    pub fn powered_on(&self) -> Option<Instant> {
+        self.machine.lock().unwrap().powered_on
+    }
+
+    pub fn boots_from_network(&self) -> bool {
+        self.machine.lock().unwrap().boot["BootSourceOverrideTarget"] == "Pxe"
+    }
+
+    /// How many conversations got as far as sending a password.
+    pub fn conversations(&self) -> usize {
+        self.machine.lock().unwrap().conversations
+    }
+}
+
+async fn serve(listener: TcpListener, tls: TlsAcceptor, routes: Router) {
+    while let Ok((stream, _)) = listener.accept().await {
+        let (handshake, service) = (tls.accept(stream), TowerToHyperService::new(routes.clone()));
+        tokio::spawn(async move {
+            let stream = TokioIo::new(handshake.await.ok()?);
+            http1::Builder::new().serve_connection(stream, service).await.ok()
+        });
+    }
+}
+
+async fn list(State(machine): State<Shared>) -> Json<Value> {
+    let mut machine = machine.lock().unwrap();
+    machine.conversations += 1;
+    let mut members = vec![json!({ "@odata.id": SYSTEM })];
+    if machine.quirk == Quirk::HasGpuBaseboard {
+        members.insert(0, json!({ "@odata.id": "/redfish/v1/Systems/HGX_Baseboard_0" }));
+    }
+    Json(json!({ "Members": members }))
+}
+
+async fn show(State(machine): State<Shared>) -> impl IntoResponse {
+    let machine = machine.lock().unwrap();
+    let system = json!({
+        "PowerState": if machine.powered_on.is_some() { "On" } else { "Off" },
+        "Boot": machine.boot,
+        "Actions": { "#ComputerSystem.Reset": { "target": RESET } },
+    });
+    ([(header::ETAG, ETAG)], Json(system))
+}
+
+async fn change(
+    State(machine): State<Shared>,
+    headers: HeaderMap,
+    Json(body): Json<Value>,
+) -> StatusCode {
+    let (mut machine, boot) = (machine.lock().unwrap(), &body["Boot"]);
+    let has_mode = boot["BootSourceOverrideMode"].is_string();
+    match machine.quirk {
+        Quirk::DropsOverride => StatusCode::OK,
+        Quirk::NeedsIfMatch if headers.get(header::IF_MATCH).is_none_or(|tag| tag != ETAG) => {
+            StatusCode::PRECONDITION_REQUIRED
+        }
+        Quirk::NeedsBootMode if !has_mode => StatusCode::BAD_REQUEST,
+        Quirk::RefusesBootMode if has_mode => StatusCode::BAD_REQUEST,
+        Quirk::RefusesContinuous if boot["BootSourceOverrideEnabled"] != "Once" => {
+            StatusCode::BAD_REQUEST
+        }
+        _ => {
+            machine.boot = boot.clone();
+            StatusCode::NO_CONTENT
+        }
+    }
+}
+
+async fn reset(State(machine): State<Shared>, Json(body): Json<Value>) -> StatusCode {
+    machine.lock().unwrap().powered_on = (body["ResetType"] == "On").then(Instant::now);
+    StatusCode::NO_CONTENT
+}
