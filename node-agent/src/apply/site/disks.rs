@@ -1,0 +1,111 @@
+//! What is on each disk, and the only two ways in which Muster writes to a whole one.
+
+use std::{collections::HashMap, fs::File, io::Read, process::Command};
+
+use anyhow::{Context, Result, bail, ensure};
+use muster_proto::v1::{DiskState, HeadDisk};
+use serde::Deserialize;
+
+use super::run;
+use crate::apply::programs;
+
+/// blkid's exit status when it recognises nothing.
+const NOTHING_FOUND: i32 = 2;
+
+#[derive(Deserialize)]
+struct Listing {
+    blockdevices: Vec<Device>,
+}
+
+#[derive(Deserialize)]
+struct Device {
+    name: String,
+    serial: Option<String>,
+    model: Option<String>,
+    size: u64,
+    ro: bool,
+    rm: bool,
+}
+
+/// The writable disks that are neither removable nor, like a BMC's virtual media, empty.
+pub fn list() -> Result<Vec<DiskState>> {
+    let columns = "NAME,SERIAL,MODEL,SIZE,RO,RM";
+    let listing = run(&["lsblk", "--json", "--nodeps", "--bytes", "--output", columns])?;
+    let devices = serde_json::from_str::<Listing>(&listing)?.blockdevices;
+    let mut disks = Vec::new();
+    for device in devices.into_iter().filter(|it| !it.ro && !it.rm && it.size > 0) {
+        let text = |it: Option<String>| it.unwrap_or_default().trim().to_owned();
+        let mut disk = DiskState {
+            name: device.name,
+            serial: text(device.serial),
+            model: text(device.model),
+            size_bytes: device.size,
+            ..DiskState::default()
+        };
+        if !disk.name.starts_with("zram") {
+            probe(&mut disk).unwrap_or_else(|error| disk.content = format!("unreadable: {error}"));
+            disks.push(disk);
+        }
+    }
+    Ok(disks)
+}
+
+/// Reads the disk itself, since udev's records can be stale.
+fn probe(disk: &mut DiskState) -> Result<()> {
+    let path = path(disk);
+    // blkid also finds nothing on a disk that it cannot read.
+    File::open(&path)?.read_exact(&mut [0; 512])?;
+    let output = (Command::new(programs::find("blkid", "util-linux")?))
+        .args(["--probe", "--output", "export", &path])
+        .output()?;
+    if output.status.code() == Some(NOTHING_FOUND) && output.stderr.is_empty() {
+        return Ok(());
+    }
+    let text = String::from_utf8_lossy(&output.stdout);
+    let found: HashMap<_, _> = text.lines().filter_map(|line| line.split_once('=')).collect();
+    let value = |keys: &[&str]| keys.iter().find_map(|key| found.get(key)).map(|it| it.to_string());
+    disk.content = value(&["TYPE", "PTTYPE"]).unwrap_or_else(|| "unknown data".to_owned());
+    disk.uuid = value(&["UUID", "PTUUID"]).unwrap_or_default();
+    disk.label = value(&["LABEL"]).unwrap_or_default();
+    Ok(())
+}
+
+fn path(disk: &DiskState) -> String {
+    format!("/dev/{}", disk.name)
+}
+
+/// The device with the cluster's file system, which is made first if the cluster `is_new`.
+pub fn find_or_format(wanted: &HeadDisk, is_new: bool) -> Result<String> {
+    let disks = list()?;
+    if let Some(own) = disks.iter().find(|disk| disk.uuid == wanted.uuid) {
+        return Ok(path(own));
+    }
+    ensure!(
+        is_new,
+        "no disk holds the file system {}, and Slurm would lose its jobs without it: put the disk back",
+        wanted.uuid
+    );
+    let mut chosen = Vec::from_iter(disks.iter().filter(|disk| disk.serial == wanted.serial));
+    // Names can change from one boot to the next, but serials can be blank or shared.
+    if chosen.len() > 1 || wanted.serial.is_empty() {
+        chosen.retain(|disk| disk.name == wanted.name);
+    }
+    let [disk] = chosen[..] else { bail!("the disk {} is gone", wanted.name) };
+    ensure!(
+        disk.content.is_empty(),
+        "the disk {} is not blank ({}); `muster machine wipe` erases it",
+        disk.name,
+        disk.content
+    );
+    let device = path(disk);
+    run(&["mkfs.ext4", "-q", "-E", "nodiscard", "-U", &wanted.uuid, "-L", &wanted.label, &device])?;
+    Ok(device)
+}
+
+/// Makes a disk blank, if it still is as the admin saw it. wipefs refuses one that is in use.
+pub fn wipe(seen: &DiskState) -> Result<()> {
+    let disks = list()?;
+    let disk = disks.iter().find(|disk| *disk == seen);
+    let disk = disk.with_context(|| format!("the disk {} has changed; look again", seen.name))?;
+    run(&["wipefs", "--all", &path(disk)]).map(drop)
+}
