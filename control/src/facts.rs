@@ -1,6 +1,9 @@
 //! Turns the facts that a node sent into the planner's hardware, and refuses absurd ones.
 
-use std::collections::{BTreeSet, HashMap};
+use std::{
+    cmp::Reverse,
+    collections::{BTreeSet, HashMap, HashSet},
+};
 
 use muster_plan::{
     hardware::{Chip, Cores, Gpu, Hardware, MigSlice, PciGpu, Port, VECTOR_SETS},
@@ -45,10 +48,12 @@ pub fn hardware(facts: &Facts) -> Result<Hardware, AbsurdFacts> {
         chip: chip(cpu),
         cores: cores(cpu, memory),
         cpu_memory: cpu_memory(memory)?,
+        gpu_numa_memory: Mebibytes(in_numa_nodes(memory, true) / 1024),
         root_filesystem: Mebibytes(memory.root_filesystem_kib.div_ceil(1024)),
         gpus: gpus.iter().map(|it| gpu(it, &gpus, &facts.pci_gpus, &socket_of)).collect(),
         pci_gpus: facts.pci_gpus.iter().map(pci_gpu).collect(),
         ports: facts.infiniband.iter().filter_map(port).collect(),
+        switch: switch(facts),
         product: format!("{} {}", dmi.vendor, dmi.product).trim().to_owned(),
         bios: dmi.bios_version.clone(),
         kernel: facts.kernel.clone(),
@@ -204,13 +209,14 @@ fn cores(cpu: &v1::Cpu, memory: &v1::Memory) -> Cores {
     counts
 }
 
+fn in_numa_nodes(memory: &v1::Memory, of_gpus: bool) -> u64 {
+    memory.numa_nodes.iter().filter(|it| it.gpu_memory == of_gpus).map(|it| it.total_kib).sum()
+}
+
 fn cpu_memory(memory: &v1::Memory) -> Result<Mebibytes, AbsurdFacts> {
-    let in_nodes = |of_gpus: bool| -> u64 {
-        memory.numa_nodes.iter().filter(|it| it.gpu_memory == of_gpus).map(|it| it.total_kib).sum()
-    };
     let kib = match memory.total_kib {
-        0 => Some(in_nodes(false)),
-        total => total.checked_sub(in_nodes(true)),
+        0 => Some(in_numa_nodes(memory, false)),
+        total => total.checked_sub(in_numa_nodes(memory, true)),
     };
     kib.map(|kib| Mebibytes(kib / 1024)).ok_or_else(|| AbsurdFacts::Impossible {
         field: "memory.numa_nodes",
@@ -224,6 +230,9 @@ fn gpu(gpu: &v1::Gpu, all: &[&v1::Gpu], bus: &[v1::PciGpu], socket_of: &HashMap<
         _ => &gpu.cpu_affinity,
     };
     let sockets: BTreeSet<u32> = near.iter().filter_map(|it| socket_of.get(it).copied()).collect();
+    let near: HashSet<_> = near.iter().collect();
+    let part_of_socket =
+        socket_of.iter().any(|(cpu, socket)| sockets.contains(socket) && !near.contains(cpu));
 
     let active = || gpu.nvlinks.iter().filter(|link| link.active);
     let lanes_to = |peer: &&v1::Gpu| {
@@ -245,6 +254,7 @@ fn gpu(gpu: &v1::Gpu, all: &[&v1::Gpu], bus: &[v1::PciGpu], socket_of: &HashMap<
         compute_capability: capability
             .and_then(|(major, minor)| major.parse().ok().zip(minor.parse().ok())),
         socket: sockets.first().copied().filter(|_| sockets.len() == 1),
+        part_of_socket,
         nvlinks: active().count() as u32,
         peer_links: if peer_links.iter().all(|lanes| *lanes == 0) {
             Vec::new()
@@ -264,6 +274,13 @@ fn slice(slice: &v1::MigSlice) -> MigSlice {
     };
     let caps = [slice.gpu_instance_cap, slice.compute_instance_cap];
     MigSlice { profile, uuid: slice.uuid.clone(), caps }
+}
+
+/// Jobs talk over the fastest link, not over the one that manages the node.
+fn switch(facts: &Facts) -> String {
+    let heard = facts.nics.iter().filter(|nic| !nic.switch_name.is_empty());
+    let fastest = heard.min_by_key(|nic| (Reverse(nic.speed_mbit), &nic.name));
+    fastest.map(|nic| nic.switch_name.chars().take(MAX_TEXT_BYTES).collect()).unwrap_or_default()
 }
 
 fn pci_gpu(gpu: &v1::PciGpu) -> PciGpu {

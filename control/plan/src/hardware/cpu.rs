@@ -103,6 +103,17 @@ const ARM_CHIPS: &[(&str, u32, &[&str])] = &[
 const POWER_CHIPS: &[(&str, &[&str])] =
     &[("POWER8", &["power8"]), ("POWER9", &["power9"]), ("POWER10", &["power10"])];
 
+/// Whether some chip goes by this name.
+pub(crate) fn is_chip_name(word: &str) -> bool {
+    let mut all = (INTEL_CHIPS.iter().map(|row| row.1))
+        .chain(INTEL_0X55_STEPPINGS.iter().map(|row| row.1))
+        .chain(AMD_CHIPS.iter().map(|row| row.2))
+        .chain(ARM_CHIPS.iter().map(|row| row.2))
+        .chain(POWER_CHIPS.iter().map(|row| row.1))
+        .chain([SIENA, &["grace"]]);
+    all.any(|names| names.contains(&word))
+}
+
 impl Chip {
     pub(crate) fn vendor_name(&self) -> Option<&'static str> {
         match self.vendor.as_str() {
@@ -141,7 +152,7 @@ impl Chip {
 }
 
 /// Online processors, counted over the whole machine.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Default)]
 pub struct Cores {
     pub sockets: u32,
     pub cores: u32,

@@ -79,7 +79,7 @@ impl Hardware {
     }
 
     /// Fastest first.
-    pub(super) fn fabric_names(&self) -> impl Iterator<Item = &'static str> {
+    pub(crate) fn fabric_names(&self) -> impl Iterator<Item = &'static str> {
         let present =
             |name: &&str| self.ports.iter().any(|port| port.generation.eq_ignore_ascii_case(name));
         FABRICS.iter().copied().filter(present)

@@ -15,6 +15,8 @@ pub struct Gpu {
     pub compute_capability: Option<(u8, u8)>,
     /// The one socket that holds all the CPUs near this GPU, if there is one.
     pub socket: Option<u32>,
+    /// Only some of that socket's CPUs are near it, as with NPS4 or SNC.
+    pub part_of_socket: bool,
     /// Active NVLinks, wherever they end.
     pub nvlinks: u32,
     /// How many of them end at each of the machine's GPUs. Empty when none does.
@@ -72,6 +74,10 @@ const PCI_MODELS: &[(&str, &[u32])] = &[
     ("b300", &[0x3182]),
     ("gb300", &[0x31c2]),
 ];
+
+pub(crate) fn is_gpu_model(word: &str) -> bool {
+    PCI_MODELS.iter().any(|(model, _)| *model == word)
+}
 
 const BRANDS: &[&str] = &["nvidia", "tesla", "geforce", "quadro", "grid"];
 

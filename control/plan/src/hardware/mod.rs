@@ -4,13 +4,17 @@ mod cpu;
 mod difference;
 mod features;
 mod gpu;
+mod outliers;
 
 use std::collections::BTreeMap;
 
+pub(crate) use cpu::is_chip_name;
 pub use cpu::{Chip, Cores, Shape, VECTOR_SETS};
 pub use difference::Difference;
-pub(crate) use gpu::Device;
+pub(crate) use features::Source;
+pub(crate) use gpu::{Device, is_gpu_model};
 pub use gpu::{Gpu, MigSlice, PciGpu};
+pub use outliers::{Outlier, outliers};
 
 use crate::{names::Feature, slurm::SlurmVersion, units::Mebibytes};
 
@@ -21,6 +25,8 @@ pub struct Hardware {
     pub cores: Cores,
     /// MemTotal without the GPUs' memory. 0 when the probe failed.
     pub cpu_memory: Mebibytes,
+    /// The rest of MemTotal, where the kernel shows GPU memory as NUMA nodes.
+    pub gpu_numa_memory: Mebibytes,
     /// Held for good by a root filesystem that lives in memory.
     pub root_filesystem: Mebibytes,
     /// What NVML shows, in bus order.
@@ -29,6 +35,8 @@ pub struct Hardware {
     pub pci_gpus: Vec<PciGpu>,
     /// InfiniBand ports that have a link.
     pub ports: Vec<Port>,
+    /// The Ethernet switch of its fastest link, as LLDP names it. Empty when unknown.
+    pub switch: String,
     /// The firmware's vendor and product name.
     pub product: String,
     pub bios: String,
@@ -126,7 +134,7 @@ impl Hardware {
         }
     }
 
-    fn cause(&self, probe: &str) -> String {
+    pub(crate) fn cause(&self, probe: &str) -> String {
         let fault = self.faults.iter().find(|(name, _)| name == probe);
         fault.map(|(_, error)| format!(": {}", one_line(error))).unwrap_or_default()
     }

@@ -1,7 +1,10 @@
 //! gres.conf.
 
-use super::{Definition, Layout, NodeGroup, Vocabulary, conf::HEADER, nodes};
-use crate::{hardware::Hardware, names::NodeName};
+use super::{Definition, GpuLine, Layout, NodeGroup, Vocabulary, conf::HEADER, nodes};
+use crate::{
+    hardware::{Hardware, Shape},
+    names::NodeName,
+};
 
 const PREAMBLE: &str = "\
 # Each GPU is listed, so slurmd needs no NVML plugin. Cores= holds Slurm's core indexes, not the
@@ -24,7 +27,7 @@ pub fn gres_lines(groups: &[NodeGroup]) -> String {
 pub fn node_gres_conf(node: &NodeName, definition: &Definition, observed: &Hardware) -> String {
     let mut current = definition.clone();
     let seen = Definition::of(observed, &Vocabulary::default()).gpus;
-    let alike = |it: &super::GpuLine| (it.caps.is_some(), it.socket);
+    let alike = |it: &GpuLine| (it.caps.is_some(), it.socket);
     if seen.iter().map(alike).eq(current.gpus.iter().map(alike)) {
         for (line, seen) in current.gpus.iter_mut().zip(seen) {
             (line.minor, line.caps) = (seen.minor, seen.caps);
@@ -39,28 +42,34 @@ fn paragraph(nodes: &str, lines: &[String]) -> String {
 }
 
 /// Each of a node's lines after its name.
-pub(crate) fn describe(definition: &Definition) -> Vec<String> {
+pub(super) fn describe(definition: &Definition) -> Vec<String> {
     // Slurm wants Cores= on all of a node's lines or on none.
     let with_cores = definition.gpus.iter().any(|gpu| gpu.socket.is_some());
-    let lines = definition.gpus.iter().map(|gpu| {
-        let mut line = format!("Name=gpu Type={} ", gpu.gres_type);
-        line += &match gpu.caps {
-            None => format!("File=/dev/nvidia{}", gpu.minor),
-            Some([gpu_instance, compute_instance]) => format!(
-                "MultipleFiles=/dev/nvidia{},/dev/nvidia-caps/nvidia-cap{gpu_instance},\
-                 /dev/nvidia-caps/nvidia-cap{compute_instance}",
-                gpu.minor
-            ),
-        };
-        if with_cores {
-            line += &format!(" Cores={}", definition.shape.core_range(gpu.socket));
-        }
-        if !gpu.links.is_empty() {
-            let links: Vec<_> = gpu.links.iter().map(i16::to_string).collect();
-            line += &format!(" Links={}", links.join(","));
-        }
-        // Otherwise Slurm also sets the variables of AMD's and Intel's GPUs.
-        line + " Flags=nvidia_gpu_env"
-    });
-    lines.collect()
+    let shape = with_cores.then_some(definition.shape);
+    definition.gpus.iter().map(|gpu| describe_gpu(gpu, &gpu.gres_type, shape)).collect()
+}
+
+/// Without a shape, the line has no `Cores=`.
+pub(crate) fn describe_gpu(gpu: &GpuLine, gres_type: &str, shape: Option<Shape>) -> String {
+    let mut line = format!("Name=gpu Type={gres_type} {}", files(gpu));
+    if let Some(shape) = shape {
+        line += &format!(" Cores={}", shape.core_range(gpu.socket));
+    }
+    if !gpu.links.is_empty() {
+        let links: Vec<_> = gpu.links.iter().map(i16::to_string).collect();
+        line += &format!(" Links={}", links.join(","));
+    }
+    // Otherwise Slurm also sets the variables of AMD's and Intel's GPUs.
+    line + " Flags=nvidia_gpu_env"
+}
+
+fn files(gpu: &GpuLine) -> String {
+    match gpu.caps {
+        None => format!("File=/dev/nvidia{}", gpu.minor),
+        Some([gpu_instance, compute_instance]) => format!(
+            "MultipleFiles=/dev/nvidia{},/dev/nvidia-caps/nvidia-cap{gpu_instance},\
+             /dev/nvidia-caps/nvidia-cap{compute_instance}",
+            gpu.minor
+        ),
+    }
 }

@@ -44,7 +44,7 @@ pub fn node_lines(groups: &[NodeGroup], cgroups: bool) -> String {
 }
 
 /// A node's line after its name and address.
-fn describe(definition: &Definition, cgroups: bool) -> String {
+pub(super) fn describe(definition: &Definition, cgroups: bool) -> String {
     let mut text = format!("{} RealMemory={}", definition.shape, definition.real_memory.0);
     // Without cgroups slurmd cannot keep to the limit, and logs an error about it.
     if cgroups && definition.system_memory().0 > 0 {

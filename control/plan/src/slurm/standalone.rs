@@ -25,34 +25,19 @@ pub struct Standalone {
 impl Standalone {
     /// Every node is in the default partition. Mixed hardware also gets a partition for each kind.
     pub fn layout(&self, nodes: &BTreeMap<NodeName, Hardware>) -> Layout {
-        let mut alike: IndexMap<Definition, Vec<(&NodeName, &Hardware)>> = IndexMap::new();
-        for (name, hardware) in nodes {
-            alike
-                .entry(Definition::of(hardware, &self.vocabulary))
-                .or_default()
-                .push((name, hardware));
-        }
-        let (mut definitions, members): (Vec<_>, Vec<_>) = alike.into_iter().unzip();
-        unify_memory(&mut definitions, &[]);
-
         let main: PartitionName = "main".parse().expect("a valid name");
-        let kinds: Vec<Option<PartitionName>> =
-            members.iter().map(|it| it[0].1.kind().parse().ok()).collect();
-        let mut others: BTreeSet<_> = kinds.iter().flatten().filter(|it| **it != main).collect();
+        let mut groups = group_alike(nodes, &self.vocabulary);
+        let kind = |group: &NodeGroup| nodes[&group.nodes[0].0].kind().parse().ok();
+        let mut others: BTreeSet<PartitionName> = groups.iter().filter_map(kind).collect();
+        others.remove(&main);
         if others.len() == 1 {
             others.clear();
         }
-        let groups = definitions.into_iter().zip(members).zip(&kinds).map(
-            |((definition, members), kind)| {
-                let own = kind.iter().filter(|kind| others.contains(kind));
-                NodeGroup {
-                    definition,
-                    partitions: [&main].into_iter().chain(own).cloned().collect(),
-                    nodes: members.into_iter().map(|(name, _)| (name.clone(), None)).collect(),
-                }
-            },
-        );
-        let partitions = [&main].into_iter().chain(others.iter().copied()).map(|name| Partition {
+        for group in &mut groups {
+            let own = kind(group).filter(|kind| others.contains(kind));
+            group.partitions = [main.clone()].into_iter().chain(own).collect();
+        }
+        let partitions = [&main].into_iter().chain(&others).map(|name| Partition {
             name: name.clone(),
             default: *name == main,
             exclusive: false,
@@ -71,9 +56,22 @@ impl Standalone {
                 cgroups: self.cgroups,
             },
             settings: Settings::new(),
-            groups: groups.collect(),
+            groups,
             partitions: partitions.collect(),
             topology: None,
         }
     }
+}
+
+/// Nodes with equal definitions, in no partition and with no address.
+pub fn group_alike(nodes: &BTreeMap<NodeName, Hardware>, words: &Vocabulary) -> Vec<NodeGroup> {
+    let mut alike: IndexMap<Definition, Vec<_>> = IndexMap::new();
+    for (name, hardware) in nodes {
+        alike.entry(Definition::of(hardware, words)).or_default().push((name.clone(), None));
+    }
+    let (mut definitions, members): (Vec<_>, Vec<_>) = alike.into_iter().unzip();
+    unify_memory(&mut definitions, &[]);
+    (definitions.into_iter().zip(members))
+        .map(|(definition, nodes)| NodeGroup { definition, partitions: Vec::new(), nodes })
+        .collect()
 }

@@ -1,9 +1,19 @@
 //! Which nodes share a switch, so that Slurm can keep a job close together.
 
+mod fabric;
+mod ibnetdiscover;
+mod source;
+mod tree;
+
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
+pub use self::{
+    fabric::{Cables, Cabling, Fabric},
+    ibnetdiscover::{Discovered, read_ibnetdiscover},
+    source::{TopologyOptions, TopologySource},
+};
 use crate::names::NodeName;
 
 /// Follows the rules of a node's name, so that it is safe in a config and folds into hostlists.
@@ -26,33 +36,17 @@ pub struct Switch {
 impl Topology {
     /// From each node's leaf switch or rack, in any spelling. A blank one counts as unknown.
     pub fn from_leaves(leaves: impl IntoIterator<Item = (NodeName, impl AsRef<str>)>) -> Self {
-        let mut by_label: BTreeMap<String, BTreeSet<NodeName>> = BTreeMap::new();
-        for (node, label) in leaves {
-            by_label.entry(label.as_ref().trim().to_lowercase()).or_default().insert(node);
-        }
-        by_label.remove("");
         let mut topology = Self::default();
-        for (label, nodes) in by_label {
-            topology.add(&label, Switch { nodes, ..Switch::default() });
+        for (node, label) in leaves.into_iter().filter(|(_, it)| !it.as_ref().trim().is_empty()) {
+            let name = free_name(label.as_ref(), |_| false);
+            topology.switches.entry(name).or_default().nodes.insert(node);
         }
         topology
     }
 
-    /// Adds a switch under the nearest name to `label` that is valid and free.
-    fn add(&mut self, label: &str, switch: Switch) -> SwitchName {
-        let words = label.split(|c: char| !c.is_ascii_alphanumeric()).filter(|it| !it.is_empty());
-        let mut base = words.collect::<Vec<_>>().join("-");
-        base.truncate(48);
-        if !base.starts_with(|c: char| c.is_ascii_alphabetic()) {
-            base.insert_str(0, "sw");
-        }
-        let numbered = (2..).map(|number| format!("{base}_{number}"));
-        let name = (std::iter::once(base.clone()).chain(numbered))
-            .filter_map(|name| name.parse().ok())
-            .find(|name: &SwitchName| !self.switches.contains_key(name))
-            .expect("numbers do not run out");
-        self.switches.insert(name.clone(), switch);
-        name
+    fn add(&mut self, label: &str, switch: Switch) {
+        let name = free_name(label, |name| self.switches.contains_key(name));
+        self.switches.insert(name, switch);
     }
 
     /// Without other nodes, and without the switches that then lead to none.
@@ -87,4 +81,21 @@ impl Topology {
         }
         self
     }
+}
+
+/// The nearest name to `label` that is valid and not taken. Such a name is its own nearest.
+fn free_name(label: &str, is_taken: impl Fn(&SwitchName) -> bool) -> SwitchName {
+    let label = label.to_ascii_lowercase();
+    let words = label.split(|c: char| !c.is_ascii_alphanumeric()).filter(|it| !it.is_empty());
+    let mut base = words.collect::<Vec<_>>().join("-");
+    if !base.starts_with(|c: char| c.is_ascii_alphabetic()) {
+        base.insert_str(0, "sw");
+    }
+    base.truncate(56);
+    let base = base.trim_end_matches('-');
+    let numbered = (2..).map(|number| format!("{base}-{number}"));
+    (std::iter::once(base.to_owned()).chain(numbered))
+        .filter_map(|name| name.parse().ok())
+        .find(|name| !is_taken(name))
+        .expect("numbers do not run out")
 }
