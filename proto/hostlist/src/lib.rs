@@ -125,3 +125,6 @@ fn fold_group(group: &[(&str, &str, Option<u64>)]) -> String {
         .collect();
     format!("{}[{}]", group[0].0, ranges.join(","))
 }
+
+#[cfg(test)]
+mod tests;

@@ -57,7 +57,9 @@ fn type_of_each_device(case: &Case, given: &[GpuCount]) -> Vec<String> {
     let choose = |device: &Device| {
         let listed = gres_rules::listed_type(case, device);
         let candidates = room.iter_mut().filter(|(word, _)| {
-            let is_meant = is_uniform || listed == Some(word) || Claim::of(word).is_some();
+            let is_meant = is_uniform
+                || listed == Some(word)
+                || Claim::of(word).is_some_and(|it| it.is_of_slice() == device.slice.is_some());
             is_meant && suits(case, word, device)
         });
         let best = candidates.min_by_key(|(word, left)| (listed != Some(word), *left == 0));

@@ -43,6 +43,10 @@ impl Claim {
         (claim.model.is_some() || is_profile).then_some(claim)
     }
 
+    pub fn is_of_slice(&self) -> bool {
+        self.slice.is_some()
+    }
+
     pub fn fits(&self, device: &Device, hardware: &Hardware) -> bool {
         let on_bus = hardware.pci_gpus.iter().find(|it| it.bus_id == device.gpu.bus_id);
         let models = [Some(device.gpu.model()), on_bus.map(|it| it.model())];

@@ -1,0 +1,8 @@
+//! From hardware to Slurm's files, and back.
+
+mod audit_findings;
+mod audit_properties;
+mod audit_syntax;
+mod fleet;
+mod rendering;
+mod topology;
