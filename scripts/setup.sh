@@ -1,0 +1,63 @@
+#!/bin/bash
+# Installs what a make target needs and this Debian or Ubuntu machine lacks.
+# Usage: setup.sh build|run|lint|demo|test...
+set -euo pipefail
+scripts=$(dirname "$0")
+
+packages_for() {
+    case $1 in
+    build) echo build-essential ;;
+    run) echo munge slurmctld slurmd slurm-client ;;
+    lint) echo shellcheck ;;
+    demo) echo mmdebstrap debian-archive-keyring iproute2 util-linux ;;
+    test) echo "$(packages_for run) $(packages_for demo) $(sed 's/#.*//' "$scripts/test-packages.txt")" ;;
+    *) echo "setup.sh: there is no target $1" >&2 && exit 2 ;;
+    esac
+}
+
+as_root() {
+    if ((EUID == 0)); then "$@"; else sudo --preserve-env=MUSTER_LAB_CACHE,MUSTER_LAB_MIRROR "$@"; fi
+}
+
+is_installed() {
+    [[ $(dpkg-query -W -f '${db:Status-Status}' "$1" 2>/dev/null) == installed ]]
+}
+
+install_redfish_emulator() {
+    echo "Installing sushy-tools, a Redfish emulator, from PyPI into /opt/sushy, as root" >&2
+    as_root /usr/bin/python3 -m venv /opt/sushy
+    as_root /opt/sushy/bin/pip install --quiet sushy-tools==2.2.0
+    as_root ln -sf /opt/sushy/bin/sushy-emulator /usr/local/bin/
+}
+
+if ! command -v cargo >/dev/null; then
+    echo "setup.sh: cargo is not on PATH: install Rust from https://rustup.rs" >&2
+    exit 1
+fi
+
+wanted=$(for target in build "$@"; do packages_for "$target" || exit; done)
+if ! command -v apt-get >/dev/null; then
+    echo "This is not Debian or Ubuntu, so install the equivalents yourself: ${wanted//$'\n'/ }" >&2
+    exit 0
+fi
+missing=()
+for package in $wanted; do
+    is_installed "$package" || missing+=("$package")
+done
+if ((${#missing[@]})); then
+    echo "Installing with apt-get, as root: ${missing[*]}" >&2
+    # One broken third-party source must not stop an install from the others.
+    as_root apt-get update --quiet=2 || true
+    as_root env DEBIAN_FRONTEND=noninteractive apt-get install --quiet=2 --yes \
+        --no-install-recommends -o DPkg::Lock::Timeout=300 "${missing[@]}"
+fi
+
+for target in "$@"; do
+    case $target in
+    demo) as_root "$scripts/lab-root.sh" "${SLURM:-24.11}" ;;
+    test)
+        as_root "$scripts/lab-root.sh" 22.05 24.11
+        command -v sushy-emulator >/dev/null || install_redfish_emulator
+        ;;
+    esac
+done
