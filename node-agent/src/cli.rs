@@ -1,0 +1,71 @@
+//! The command line of `muster-agent`.
+
+use std::{
+    io::{self, ErrorKind, Write},
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Result, ensure};
+use clap::{Parser, Subcommand};
+
+use crate::{monitor, nvml, probe};
+
+/// Measures a node's hardware and runs Slurm for its role
+#[derive(Parser)]
+#[command(name = "muster-agent", version)]
+pub struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Print this machine's facts as JSON
+    Facts {
+        /// Read sys/, proc/ and etc/ under this directory
+        #[arg(long, value_name = "DIR", default_value = "/")]
+        root: PathBuf,
+    },
+    /// Answer the agent's questions about the GPUs
+    #[command(hide = true)]
+    Nvml {
+        #[arg(long)]
+        root: PathBuf,
+    },
+}
+
+impl Cli {
+    pub fn run(self) -> Result<()> {
+        match self.command {
+            Command::Facts { root } => print_facts(&root),
+            Command::Nvml { root } => {
+                nvml::child::serve(&root);
+                Ok(())
+            }
+        }
+    }
+}
+
+fn print_facts(root: &Path) -> Result<()> {
+    ensure!(
+        root.join("sys").is_dir() || root.join("proc").is_dir(),
+        "{} holds neither sys/ nor proc/: --root takes the top of a machine's file tree",
+        root.display()
+    );
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let (mut facts, answer) = std::thread::scope(|scope| {
+        let host = scope.spawn(|| probe::facts(root));
+        let (mut client, _) = nvml::Client::new(root, monitor::Options::default().nvml_timeout);
+        let answer = runtime.block_on(async move { client.sample().await });
+        (host.join().expect("probes do not panic"), answer)
+    });
+    nvml::merge(&mut facts, &answer);
+
+    for fault in &facts.faults {
+        eprintln!("warning: {}: {}", fault.probe, fault.error);
+    }
+    match writeln!(io::stdout(), "{}", serde_json::to_string_pretty(&facts)?) {
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
+        other => Ok(other?),
+    }
+}

@@ -1,0 +1,43 @@
+//! Checks that turn what was measured into conditions. What to do about one is the planner's choice.
+
+pub mod disks;
+pub mod gpus;
+pub mod infiniband;
+pub mod kernel_log;
+pub mod mounts;
+pub mod scripts;
+pub mod xid;
+
+use muster_proto::v1::{Condition, condition::Severity};
+
+/// A message becomes a drain reason, which people read on one line.
+const MAX_MESSAGE_CHARS: usize = 240;
+
+fn condition(severity: Severity, check: &str, message: &str) -> Condition {
+    let words: Vec<_> = message
+        .split(|c: char| c.is_whitespace() || c.is_control())
+        .filter(|word| !word.is_empty())
+        .collect();
+    Condition {
+        severity: severity.into(),
+        check: check.into(),
+        message: words.join(" ").chars().take(MAX_MESSAGE_CHARS).collect(),
+        reboot_mends: false,
+    }
+}
+
+pub fn warning(check: &str, message: impl AsRef<str>) -> Condition {
+    condition(Severity::Warning, check, message.as_ref())
+}
+
+pub fn not_ready(check: &str, message: impl AsRef<str>) -> Condition {
+    condition(Severity::NotReady, check, message.as_ref())
+}
+
+pub fn fault(check: &str, message: impl AsRef<str>) -> Condition {
+    condition(Severity::Fault, check, message.as_ref())
+}
+
+pub fn mended_by_reboot(condition: Condition) -> Condition {
+    Condition { reboot_mends: true, ..condition }
+}

@@ -1,0 +1,39 @@
+//! A value that outlasts a restart of the agent, but not of the machine.
+
+use std::{fs, io, path::PathBuf};
+
+use serde::{Serialize, de::DeserializeOwned};
+
+use super::Options;
+use crate::probe;
+
+pub struct Memo {
+    path: Option<PathBuf>,
+    boot_id: String,
+}
+
+impl Memo {
+    pub fn new(options: &Options, name: &str) -> Self {
+        let path = options.state_dir.as_ref().map(|directory| directory.join(name));
+        Self { path, boot_id: probe::boot_id(&options.root) }
+    }
+
+    pub fn load<T: DeserializeOwned>(&self) -> Option<T> {
+        let json = fs::read(self.path.as_ref()?).ok()?;
+        let (boot_id, value): (String, T) = serde_json::from_slice(&json).ok()?;
+        (boot_id == self.boot_id).then_some(value)
+    }
+
+    /// Needs no sync: only this boot reads it. A full disk must not hide a fault, so a failure is logged.
+    pub fn save<T: Serialize>(&self, value: &T) {
+        let Some(path) = &self.path else { return };
+        let write = || -> io::Result<()> {
+            let partial = path.with_extension("partial");
+            fs::write(&partial, serde_json::to_vec(&(&self.boot_id, value))?)?;
+            fs::rename(partial, path)
+        };
+        if let Err(error) = write() {
+            tracing::warn!("cannot write {}: {error}", path.display());
+        }
+    }
+}

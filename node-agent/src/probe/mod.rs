@@ -1,0 +1,134 @@
+//! Facts from sysfs and procfs. What NVML knows is added by [`crate::nvml`].
+
+mod cpu;
+mod disks;
+mod infiniband;
+mod memory;
+mod nics;
+pub(crate) mod pci;
+mod slurm;
+pub(crate) mod sysfs;
+
+use std::{
+    path::{Path, PathBuf},
+    time::SystemTime,
+};
+
+use muster_proto::v1::{Dmi, Facts, ProbeFault};
+
+/// Measures the machine whose `sys/`, `proc/` and `etc/` lie under `root`.
+pub fn facts(root: &Path) -> Facts {
+    Prober::new(root).facts
+}
+
+/// Differs after each boot.
+pub fn boot_id(root: &Path) -> String {
+    sysfs::text(root.join("proc/sys/kernel/random/boot_id")).unwrap_or_default()
+}
+
+/// Keeps facts current. A full probe reads several files for each CPU and PCI device, so it is
+/// repeated only when a cheap sign says that its result may differ.
+pub struct Prober {
+    root: PathBuf,
+    signs: Signs,
+    slurm: Option<(PathBuf, SystemTime)>,
+    facts: Facts,
+}
+
+#[derive(Default, PartialEq)]
+struct Signs {
+    online_cpus: Option<String>,
+    pci_devices: Vec<String>,
+}
+
+impl Signs {
+    fn read(root: &Path) -> Self {
+        Self {
+            online_cpus: sysfs::text(root.join("sys/devices/system/cpu/online")),
+            pci_devices: sysfs::entries(root.join(pci::DEVICES)),
+        }
+    }
+}
+
+impl Prober {
+    pub fn new(root: &Path) -> Self {
+        let mut prober = Self {
+            root: root.to_owned(),
+            signs: Signs::default(),
+            slurm: None,
+            facts: Facts::default(),
+        };
+        prober.probe_all();
+        prober
+    }
+
+    pub fn facts(&self) -> &Facts {
+        &self.facts
+    }
+
+    pub fn refresh(&mut self) {
+        if self.facts.faults.is_empty() && Signs::read(&self.root) == self.signs {
+            self.probe_changeable();
+        } else {
+            self.probe_all();
+        }
+    }
+
+    pub fn probe_all(&mut self) {
+        let root = &self.root;
+        self.signs = Signs::read(root);
+        let facts = &mut self.facts;
+        facts.kernel = sysfs::text(root.join("proc/sys/kernel/osrelease")).unwrap_or_default();
+        facts.cpu = Some(cpu::probe(root, &mut facts.faults));
+        facts.dmi = Some(dmi(root));
+        facts.disks = disks::probe(root);
+        facts.nics = nics::probe(root);
+        (facts.pci_gpus, facts.nvswitches) = pci::probe(root);
+        self.probe_changeable();
+    }
+
+    fn probe_changeable(&mut self) {
+        let root = &self.root;
+        let facts = &mut self.facts;
+        facts.hostname = sysfs::text(root.join("proc/sys/kernel/hostname"))
+            .or_else(|| sysfs::text(root.join("etc/hostname")))
+            .unwrap_or_default();
+        let root_filesystem_kib = match &facts.memory {
+            Some(memory) => memory.root_filesystem_kib,
+            None => memory::root_filesystem_kib(root),
+        };
+        facts.memory = Some(memory::probe(root, root_filesystem_kib, &mut facts.faults));
+        facts.infiniband = infiniband::probe(root);
+        nics::refresh(root, &mut facts.nics);
+
+        let installed = slurm::find();
+        if installed != self.slurm {
+            let version = installed.as_ref().map(|(program, _)| slurm::version(program));
+            let version = record(&mut facts.faults, "slurm", version.transpose());
+            self.slurm = installed.filter(|_| version.is_some());
+            facts.slurm_version = version.flatten().unwrap_or_default();
+        }
+    }
+}
+
+/// Replaces a probe's last fault with the outcome of this run.
+fn record<T>(faults: &mut Vec<ProbeFault>, probe: &str, outcome: anyhow::Result<T>) -> Option<T> {
+    faults.retain(|fault| fault.probe != probe);
+    if let Err(error) = &outcome {
+        faults.push(ProbeFault { probe: probe.into(), error: format!("{error:#}") });
+    }
+    outcome.ok()
+}
+
+/// Only root may read the serial numbers and the UUID.
+fn dmi(root: &Path) -> Dmi {
+    let field = |name| sysfs::text(root.join("sys/class/dmi/id").join(name)).unwrap_or_default();
+    Dmi {
+        vendor: field("sys_vendor"),
+        product: field("product_name"),
+        serial: field("product_serial"),
+        uuid: field("product_uuid"),
+        board_serial: field("board_serial"),
+        bios_version: field("bios_version"),
+    }
+}
