@@ -2,3 +2,11 @@
 //!
 //! Its GPUs are the JSON file that `MOCK_NVML_STATE` names. Each call sees the file as it is then,
 //! so a test injects a fault by editing it, and settings made through NVML are written back.
+
+#[allow(unsafe_code, non_snake_case)]
+mod exports;
+mod state;
+mod store;
+
+pub use state::{Driver, Fabric, Gpu, Instance, Link, MigProfile, State, Xid};
+pub use store::{STATE_VARIABLE, create, edit, read};

@@ -1,0 +1,118 @@
+//! Identity, links and health of one GPU.
+
+use std::ffi::c_ulong;
+
+use super::*;
+use crate::{Fabric, Link};
+
+fn pci_info(bus: u8, device_id: u16) -> Outcome<nvmlPciInfo_t> {
+    let mut info: nvmlPciInfo_t = zeroed();
+    info.bus = bus.into();
+    info.pciDeviceId = u32::from(device_id) << 16 | 0x10de;
+    put_text(info.busIdLegacy.as_mut_ptr(), 16, &format!("0000:{bus:02X}:00.0"))?;
+    put_text(info.busId.as_mut_ptr(), 32, &format!("00000000:{bus:02X}:00.0"))?;
+    Ok(info)
+}
+
+fn link(gpu: &Gpu, index: u32) -> Outcome<Link> {
+    if index >= NVML_NVLINK_MAX_LINKS {
+        return Err(INVALID_ARGUMENT);
+    }
+    gpu.nvlinks.get(index as usize).copied().filter(|_| !gpu.mig_enabled).ok_or(NOT_SUPPORTED)
+}
+
+export! {
+    fn nvmlDeviceGetName(device: Handle, out: *mut c_char, capacity: u32) {
+        device.read(|gpu| match device.instance(gpu)? {
+            Some(instance) => put_text(out, capacity, &gpu.slice_name(instance)),
+            None => put_text(out, capacity, &gpu.name),
+        })
+    }
+    fn nvmlDeviceGetUUID(device: Handle, out: *mut c_char, capacity: u32) {
+        device.read(|gpu| match device.instance(gpu)? {
+            Some(instance) => put_text(out, capacity, &gpu.slice_uuid(instance)),
+            None => put_text(out, capacity, &gpu.uuid),
+        })
+    }
+    fn nvmlDeviceGetMinorNumber(device: Handle, out: *mut u32) {
+        device.read(|gpu| put(out, gpu.minor))
+    }
+    fn nvmlDeviceGetPciInfo_v3(device: Handle, out: *mut nvmlPciInfo_t) {
+        device.read(|gpu| put(out, pci_info(gpu.bus, gpu.device_id)?))
+    }
+    fn nvmlDeviceGetMemoryInfo_v2(device: Handle, out: *mut nvmlMemory_v2_t) {
+        expect_version(out, 2)?;
+        device.read(|gpu| {
+            let mib = device.instance(gpu)?.map_or(gpu.memory_mib, |slice| slice.profile.memory_mib);
+            put(out, nvmlMemory_v2_t { total: mib << 20, free: mib << 20, ..zeroed() })
+        })
+    }
+    fn nvmlDeviceGetCudaComputeCapability(device: Handle, major: *mut i32, minor: *mut i32) {
+        device.read(|gpu| {
+            put(major, gpu.compute_capability.0)?;
+            put(minor, gpu.compute_capability.1)
+        })
+    }
+    fn nvmlDeviceGetCpuAffinity(device: Handle, words: u32, out: *mut c_ulong) {
+        device.read(|gpu| {
+            let mut mask = vec![0; words as usize];
+            for cpu in &gpu.cpu_affinity {
+                if let Some(word) = mask.get_mut((cpu / c_ulong::BITS) as usize) {
+                    *word |= 1 << (cpu % c_ulong::BITS);
+                }
+            }
+            put_all(out, &mut 0, mask.into_iter())
+        })
+    }
+    fn nvmlDeviceGetComputeMode(device: Handle, out: *mut u32) {
+        device.read(|gpu| put(out, gpu.compute_mode))
+    }
+    fn nvmlDeviceSetComputeMode(device: Handle, mode: u32) {
+        device.change(|gpu| put(&mut gpu.compute_mode, mode))
+    }
+    fn nvmlDeviceGetComputeRunningProcesses_v3(device: Handle, count: *mut u32, _out: *mut u8) {
+        device.read(|gpu| {
+            put(count, gpu.processes)?;
+            if gpu.processes == 0 { Ok(()) } else { Err(INSUFFICIENT_SIZE) }
+        })
+    }
+
+    fn nvmlDeviceGetNvLinkState(device: Handle, index: u32, out: *mut u32) {
+        device.read(|gpu| put(out, link(gpu, index)?.active.into()))
+    }
+    fn nvmlDeviceGetNvLinkRemotePciInfo_v2(device: Handle, index: u32, out: *mut nvmlPciInfo_t) {
+        let link = device.read(|gpu| link(gpu, index))?;
+        if link.active { put(out, pci_info(link.remote_bus, 0)?) } else { Err(NOT_SUPPORTED) }
+    }
+    fn nvmlDeviceGetGpuFabricInfoV(device: Handle, out: *mut nvmlGpuFabricInfo_v2_t) {
+        expect_version(out, 2)?;
+        let (state, status) = match device.read(|gpu| Ok(gpu.fabric))? {
+            Fabric::Failed => (Fabric::Completed, UNKNOWN),
+            state => (state, 0),
+        };
+        put(out, nvmlGpuFabricInfo_v2_t { state: state as u8, status, ..zeroed() })
+    }
+
+    fn nvmlDeviceGetTotalEccErrors(device: Handle, kind: u32, _counter: u32, out: *mut u64) {
+        let uncorrected = kind == nvmlMemoryErrorType_enum_NVML_MEMORY_ERROR_TYPE_UNCORRECTED;
+        device.read(|gpu| put(out, if uncorrected { gpu.uncorrected_ecc_errors } else { 0 }))
+    }
+    fn nvmlDeviceGetRemappedRows(
+        device: Handle,
+        corrected: *mut u32,
+        uncorrected: *mut u32,
+        pending: *mut u32,
+        failed: *mut u32
+    ) {
+        device.read(|gpu| {
+            put(corrected, 0)?;
+            put(uncorrected, gpu.remapping_pending.into())?;
+            put(pending, gpu.remapping_pending.into())?;
+            put(failed, gpu.remapping_failed.into())
+        })
+    }
+
+    fn nvmlDeviceGetSupportedMemoryClocks(_device: Handle, _count: *mut u32, _out: *mut u32) {
+        Err(NOT_SUPPORTED)
+    }
+}

@@ -1,0 +1,142 @@
+//! The simulated GPUs.
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct State {
+    pub driver: Driver,
+    pub driver_version: String,
+    /// Every call on a GPU blocks while this is set.
+    pub hang: bool,
+    pub gpus: Vec<Gpu>,
+    /// Add one to raise it. An event set gets those added after it was made.
+    pub xids: Vec<Xid>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub enum Driver {
+    #[default]
+    Loaded,
+    NotLoaded,
+    OtherVersion,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Xid {
+    /// An index into `State::gpus`.
+    pub gpu: usize,
+    pub code: u64,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Gpu {
+    pub name: String,
+    pub uuid: String,
+    pub minor: u32,
+    /// The PCI bus, in domain 0.
+    pub bus: u8,
+    pub device_id: u16,
+    pub memory_mib: u64,
+    pub compute_capability: (i32, i32),
+    pub cpu_affinity: Vec<u32>,
+    pub nvlinks: Vec<Link>,
+    pub fabric: Fabric,
+    /// An `nvmlComputeMode_t`.
+    pub compute_mode: u32,
+
+    /// Empty on a model without MIG.
+    pub mig_profiles: Vec<MigProfile>,
+    pub mig_enabled: bool,
+    /// A change of MIG mode stays pending, as on an A100 that cannot be reset.
+    pub mig_needs_reset: bool,
+    pub instances: Vec<Instance>,
+
+    /// Fell off the bus: counted, and every call on it fails.
+    pub lost: bool,
+    pub uncorrected_ecc_errors: u64,
+    pub remapping_pending: bool,
+    pub remapping_failed: bool,
+    /// Compute processes on the GPU.
+    pub processes: u32,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Link {
+    pub active: bool,
+    pub remote_bus: u8,
+}
+
+/// Numbered as `nvmlGpuFabricState_t`, but for `Failed`: completed, with an error.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub enum Fabric {
+    #[default]
+    NotSupported,
+    NotStarted,
+    InProgress,
+    Completed,
+    Failed,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct MigProfile {
+    /// Such as `3g.20gb`.
+    pub name: String,
+    /// One of `NVML_GPU_INSTANCE_PROFILE_*`, by which it is looked up.
+    pub kind: u32,
+    /// By which instances are made.
+    pub id: u32,
+    pub compute_slices: u32,
+    pub memory_mib: u64,
+    /// Of the GPU's eight.
+    pub memory_slices: u32,
+    pub starts: Vec<u32>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Instance {
+    pub id: u32,
+    pub profile: MigProfile,
+    pub start: u32,
+    /// Only with a compute instance is it a MIG device.
+    pub has_compute_instance: bool,
+}
+
+impl Gpu {
+    /// As the kernel spells it.
+    pub fn bus_id(&self) -> String {
+        format!("0000:{:02x}:00.0", self.bus)
+    }
+
+    /// The instances that are MIG devices.
+    pub fn slices(&self) -> impl Iterator<Item = &Instance> {
+        self.instances.iter().filter(|instance| instance.has_compute_instance)
+    }
+
+    pub fn slice_name(&self, instance: &Instance) -> String {
+        format!("{} MIG {}", self.name, instance.profile.name)
+    }
+
+    /// Like the real one, it depends only on the GPU and on the slice's size and place.
+    pub fn slice_uuid(&self, instance: &Instance) -> String {
+        let Instance { profile, start, .. } = instance;
+        format!("MIG-{}{:02x}{start:02x}", &self.uuid[4..self.uuid.len() - 4], profile.id)
+    }
+
+    /// Adds an instance if its place is allowed and free.
+    pub fn add_instance(&mut self, profile: &MigProfile, start: u32) -> Option<&mut Instance> {
+        let is_clear_of = |other: &Instance| {
+            start + profile.memory_slices <= other.start
+                || other.start + other.profile.memory_slices <= start
+        };
+        if !profile.starts.contains(&start) || !self.instances.iter().all(is_clear_of) {
+            return None;
+        }
+        // The driver numbers instances as the nodes of a binary tree over the memory slices.
+        let id = 8 / profile.memory_slices - 1 + start / profile.memory_slices;
+        let profile = profile.clone();
+        self.instances.push(Instance { id, profile, start, has_compute_instance: false });
+        self.instances.last_mut()
+    }
+}
