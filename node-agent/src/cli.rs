@@ -6,9 +6,9 @@ use std::{
 };
 
 use anyhow::{Result, ensure};
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::{monitor, nvml, probe};
+use crate::{monitor, nvml, probe, run};
 
 /// Measures a node's hardware and runs Slurm for its role
 #[derive(Parser)]
@@ -20,12 +20,21 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Enrol with a control plane, report this machine's hardware and run Slurm for its role
+    Run(Box<run::Args>),
+    /// End the agent of a state directory, and the Slurm daemons that it started
+    Stop(run::StopArgs),
     /// Print this machine's facts as JSON
     Facts {
         /// Read sys/, proc/ and etc/ under this directory
         #[arg(long, value_name = "DIR", default_value = "/")]
         root: PathBuf,
     },
+    /// Print a shell's completion script
+    Completions { shell: clap_complete::Shell },
+    /// Write the man pages into a directory
+    #[command(hide = true)]
+    Man { dir: PathBuf },
     /// Answer the agent's questions about the GPUs
     #[command(hide = true)]
     Nvml {
@@ -37,6 +46,14 @@ enum Command {
 impl Cli {
     pub fn run(self) -> Result<()> {
         match self.command {
+            Command::Run(args) => args.run(),
+            Command::Stop(args) => args.run(),
+            Command::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Self::command(), "muster-agent", &mut script);
+                Ok(io::stdout().write_all(&script)?)
+            }
+            Command::Man { dir } => Ok(clap_mangen::generate_to(Self::command(), dir)?),
             Command::Facts { root } => print_facts(&root),
             Command::Nvml { root } => {
                 nvml::child::serve(&root);

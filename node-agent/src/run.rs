@@ -1,1 +1,201 @@
-//! `muster-agent run`: the monitor, the session and the applier, side by side.
+//! `muster-agent run` and `stop`: joins the monitor, the session and the applier into one process.
+
+mod lock;
+
+use std::{
+    fs::{self, File},
+    io::{self, Read},
+    net::IpAddr,
+    path::{self, Path, PathBuf},
+};
+
+use anyhow::{Context, Result, ensure};
+use muster_proto::{
+    credential::{Credential, Kind},
+    tls,
+};
+use tokio::{
+    process::Command,
+    signal::unix::{SignalKind, signal},
+    sync::watch,
+};
+use tracing::{Level, info, warn};
+
+use crate::{
+    apply, links, monitor,
+    session::{Identity, Session},
+};
+
+const BOOT_ID: &str = "proc/sys/kernel/random/boot_id";
+const MAX_TOKEN_FILE_BYTES: u64 = 4096;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The control plane, as HOST or HOST:PORT; with a standby, both, separated by a comma
+    #[arg(long, value_name = "ADDR", env = "MUSTER_SERVER", required = true)]
+    #[arg(value_delimiter = ',', value_parser = tls::with_port)]
+    server: Vec<String>,
+    /// A join token; not needed once enrolled
+    #[arg(long, env = "MUSTER_TOKEN", hide_env_values = true)]
+    token: Option<String>,
+    /// A file that holds the join token, which keeps it out of the process list
+    #[arg(long, value_name = "FILE")]
+    token_file: Option<PathBuf>,
+    /// Holds the node's key, and without --manage-host Slurm's files too
+    #[arg(long, value_name = "DIR")]
+    state_dir: PathBuf,
+    /// The name to enrol under [default: the host name]
+    #[arg(long)]
+    name: Option<String>,
+    /// Where other nodes reach this one [default: its address on the route to the server]
+    #[arg(long, value_name = "IP")]
+    address: Option<IpAddr>,
+    /// Change this machine's host name, users, mounts, /etc and systemd units for its role
+    #[arg(long)]
+    manage_host: bool,
+    /// error, warn, info, debug or trace
+    #[arg(long, value_name = "LEVEL", env = "MUSTER_LOG_LEVEL", default_value = "info")]
+    log_level: Level,
+    #[command(flatten)]
+    monitor: monitor::Options,
+}
+
+impl Args {
+    pub fn run(self) -> Result<()> {
+        // A log on a full disk must not end the agent, as reporting the failed write would.
+        let logs = tracing_subscriber::fmt().log_internal_errors(false).with_target(false);
+        logs.with_max_level(self.log_level).with_writer(io::stderr).init();
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let outcome = runtime.block_on(async {
+            let mut terminate = signal(SignalKind::terminate())?;
+            let mut interrupt = signal(SignalKind::interrupt())?;
+            tokio::select! {
+                failure = self.serve() => return failure,
+                _ = terminate.recv() => {}
+                _ = interrupt.recv() => {}
+            }
+            info!("stopping; Slurm's daemons keep running");
+            Ok(())
+        });
+        // A probe that hangs on sick hardware must not hold up the exit.
+        runtime.shutdown_background();
+        outcome
+    }
+
+    async fn serve(mut self) -> Result<()> {
+        let state_dir = path::absolute(&self.state_dir).context("cannot use --state-dir")?;
+        let identity_dir = state_dir.join("identity");
+        let token = self.token(identity_dir.exists())?;
+        fs::create_dir_all(&state_dir)
+            .with_context(|| format!("cannot make the state directory {}", state_dir.display()))?;
+        let _lock = lock::take(&state_dir)?;
+        let boot_id = boot_id(&self.monitor.root)?;
+        self.monitor.state_dir = Some(state_dir.clone());
+        let monitor = monitor::start(self.monitor).await;
+        let options = apply::Options { state_dir, manage_host: self.manage_host };
+        loop {
+            let identity = Identity::load_or_create(identity_dir.clone())?;
+            let (session_link, applier_link) = links::connect();
+            let reboot_orders = session_link.reboot.subscribe();
+            let conditions = monitor.conditions.clone();
+            let session = Session {
+                servers: self.server.clone(),
+                token: token.clone(),
+                name: self.name.clone(),
+                address: self.address,
+                host: apply::host(&options)?,
+                boot_id: boot_id.clone(),
+                facts: monitor.facts.clone(),
+                health: monitor.health.clone(),
+                report_clock: Box::new(move |clock| conditions.set("clock", clock)),
+                link: session_link,
+            };
+            tokio::select! {
+                refusal = session.run(identity) => return Err(refusal.into()),
+                renamed = apply_until_renamed(&options, applier_link, &monitor) => renamed?,
+                () = obey_reboots(reboot_orders) => {}
+            }
+        }
+    }
+
+    /// A careful admin deletes the token's file after the first start.
+    fn token(&self, has_run_before: bool) -> Result<Option<Credential>> {
+        let (text, source) = match (&self.token_file, &self.token) {
+            (Some(file), _) if has_run_before && !file.exists() => return Ok(None),
+            (Some(file), _) => (read_token_file(file)?, file.display().to_string()),
+            (None, Some(token)) => (token.clone(), "--token or MUSTER_TOKEN".into()),
+            (None, None) => return Ok(None),
+        };
+        if text.trim().is_empty() {
+            return Ok(None);
+        }
+        let token: Credential = text.parse().with_context(|| format!("cannot use {source}"))?;
+        ensure!(
+            token.kind == Kind::JoinToken,
+            "{source} holds an API key: a node needs a join token, from `muster token create`"
+        );
+        Ok(Some(token))
+    }
+}
+
+/// A node that is removed and enrols again may get another name.
+async fn apply_until_renamed(
+    options: &apply::Options,
+    link: links::ApplierLink,
+    monitor: &monitor::Monitor,
+) -> Result<()> {
+    let mut names = link.name.clone();
+    let name = names.wait_for(Option::is_some).await?.clone().unwrap_or_default();
+    tokio::select! {
+        ended = apply::run(options.clone(), name.clone(), link, monitor.health.clone()) => ended,
+        _ = names.wait_for(|new| new.as_ref() != Some(&name)) => Ok(()),
+    }
+}
+
+async fn obey_reboots(mut orders: watch::Receiver<()>) {
+    while orders.changed().await.is_ok() {
+        info!("rebooting, as the control plane orders");
+        match Command::new("systemctl").arg("reboot").status().await {
+            Ok(status) if status.success() => {}
+            Ok(status) => warn!("systemctl reboot failed: {status}"),
+            Err(error) => warn!("cannot run systemctl reboot: {error}"),
+        }
+    }
+}
+
+fn read_token_file(path: &Path) -> Result<String> {
+    let mut bytes = Vec::new();
+    File::open(path)
+        .and_then(|file| file.take(MAX_TOKEN_FILE_BYTES).read_to_end(&mut bytes))
+        .with_context(|| format!("cannot read the token in {}", path.display()))?;
+    // A token is ASCII, so this reads UTF-16 as well, and drops any byte order mark.
+    Ok(bytes.into_iter().filter(|byte| (1..0x80).contains(byte)).map(char::from).collect())
+}
+
+/// A recorded machine under `--root` may lack one.
+fn boot_id(root: &Path) -> Result<String> {
+    let id = fs::read_to_string(root.join(BOOT_ID))
+        .or_else(|_| fs::read_to_string(Path::new("/").join(BOOT_ID)))
+        .with_context(|| format!("cannot read /{BOOT_ID}"))?;
+    Ok(id.trim().to_owned())
+}
+
+#[derive(clap::Args)]
+pub struct StopArgs {
+    /// The directory that `run` was given
+    #[arg(long, value_name = "DIR")]
+    state_dir: PathBuf,
+    /// Say so if `run` was given it
+    #[arg(long)]
+    manage_host: bool,
+}
+
+impl StopArgs {
+    pub fn run(self) -> Result<()> {
+        let state_dir = self.state_dir.canonicalize().with_context(|| {
+            format!("cannot find the state directory {}", self.state_dir.display())
+        })?;
+        let _lock = lock::take_over(&state_dir)?;
+        apply::stop(&apply::Options { state_dir, manage_host: self.manage_host })
+    }
+}
