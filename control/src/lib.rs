@@ -1,6 +1,20 @@
 //! The control plane and its command line.
 
+pub mod api;
 pub mod bmc;
 pub mod boot;
+pub mod ca;
+pub mod cli;
+pub mod client;
+pub mod clock;
+pub mod error;
+pub mod executors;
+pub mod facts;
+pub mod files;
 pub mod images;
 pub mod machines;
+pub mod manifest;
+pub mod server;
+pub mod state;
+pub mod store;
+pub mod vault;

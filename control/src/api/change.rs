@@ -1,0 +1,185 @@
+//! The way in for every change of intent: seal its secrets, describe it, and commit it unless it
+//! is a dry run.
+
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
+
+use muster_hostlist::fold;
+use muster_plan::{
+    intent::{Intent, Stamp, form},
+    names::Name,
+    planner::{self, Preview},
+    resources::{self, InputType, Kind, Resource, ResourceId, plain_text, secret_reference},
+};
+use muster_proto::v1::{Changes, ClusterEffect, ResourceChange};
+
+use super::{Caller, clusters};
+use crate::{
+    clock,
+    error::{Error, Result},
+    executors::git,
+    manifest,
+    state::{State, events::Event},
+};
+
+pub struct Change<'a> {
+    pub caller: &'a Caller,
+    pub intent: Intent,
+    /// What the request named. Each is reported, changed or not.
+    pub named: Vec<ResourceId>,
+    pub secrets: Vec<NewSecret>,
+}
+
+pub struct NewSecret {
+    pub name: String,
+    pub value: String,
+    pub cluster: Option<Name>,
+}
+
+pub fn diff(old: &str, new: &str, name: &str) -> String {
+    let diff = similar::TextDiff::configure().timeout(Duration::from_secs(1)).diff_lines(old, new);
+    diff.unified_diff().context_radius(2).header(name, name).to_string()
+}
+
+impl<'a> Change<'a> {
+    pub fn new(state: &State, caller: &'a Caller) -> Self {
+        Self { caller, intent: state.intent.clone(), named: Vec::new(), secrets: Vec::new() }
+    }
+
+    pub fn stamp(&self) -> Stamp {
+        Stamp { by: self.caller.name.clone(), at: clock::now() }
+    }
+
+    /// Checks a cluster's secret inputs, and trades each plain one for a reference. A value that
+    /// the cluster has had before keeps its name, so that saying it again changes nothing.
+    pub fn seal_inputs(
+        &mut self,
+        state: &State,
+        spec: &mut resources::Cluster,
+        profile: &resources::Profile,
+    ) -> Result<()> {
+        let (fields, cluster) = (form::fields(profile), spec.name.clone());
+        for (key, value) in &mut spec.inputs {
+            let field = form::find(&fields, key).ok();
+            let Some(field) = field.filter(|it| it.value_type == InputType::Secret) else { continue };
+            let refuse = |why: String| Error::Invalid(format!("Cluster {cluster}: input `{key}`: {why}"));
+            if let Some(name) = secret_reference(value) {
+                state.secret(&name).map_err(|error| refuse(error.to_string()))?;
+                continue;
+            }
+            let text = plain_text(&field.input.accept(InputType::Secret, value).map_err(refuse)?);
+            let mut names = (1..).map(|number| format!("{cluster}.{}.{number}", field.name));
+            let name = names.find(|name| state.secret(name).map_or(true, |old| old == text));
+            let name = name.expect("numbers do not run out");
+            *value = serde_json::json!({ "secret": name });
+            if !state.tables.secrets.contains_key(&name) {
+                self.secrets.push(NewSecret { name, value: text, cluster: Some(cluster.clone()) });
+            }
+        }
+        Ok(())
+    }
+
+    pub fn finish(self, state: &mut State, dry_run: bool) -> Result<Changes> {
+        let resources = self.named.iter().map(|id| self.describe(state, id));
+        let resources: Vec<_> = resources.collect::<Result<_>>()?;
+        let changes = Changes { clusters: self.effects(state), resources, dry_run };
+        if dry_run || self.intent == state.intent && self.secrets.is_empty() {
+            return Ok(changes);
+        }
+        let old = state.intent.clone();
+        for NewSecret { name, value, cluster } in self.secrets {
+            state.set_secret(&name, &value, cluster);
+        }
+        state.set_intent(self.intent);
+        for (id, change) in self.named.iter().zip(&changes.resources) {
+            if change.action != "unchanged" {
+                let event = event(state, &old, id, &change.action);
+                state.record(event.by(&self.caller.name));
+            }
+        }
+        Ok(changes)
+    }
+
+    fn describe(&self, state: &State, id: &ResourceId) -> Result<ResourceChange> {
+        let (old, new) = (state.intent.resources.get(id), self.intent.resources.get(id));
+        let (old_text, new_text) = (manifest::to_yaml(old.clone())?, manifest::to_yaml(new.clone())?);
+        let mut diff = diff(&old_text, &new_text, &id.to_string());
+        let is_gits = state.git.is_some() && state.tables.from_git.contains_key(&id.to_string());
+        if !diff.is_empty() && is_gits && self.caller.name != git::AUTHOR {
+            let why = format!("{id} follows a git branch, which would undo this: change it there");
+            return Err(Error::Conflict(why));
+        }
+        if let Some(Resource::Cluster(spec)) = &new
+            && let Some(before) = state.intent.deployments.get(&spec.name)
+        {
+            let after = &self.intent.deployments[&spec.name];
+            let versions = (before.current().profile_version, after.current().profile_version);
+            if versions.0 != versions.1 {
+                diff += &format!(" profile version {} -> {}\n", versions.0, versions.1);
+            }
+            if before.replacing != after.replacing {
+                diff += &format!(" replacing {}\n", fold(after.replacing.difference(&before.replacing)));
+            }
+        }
+        let action = match (old, new) {
+            (_, None) => "deleted",
+            (None, _) => "created",
+            _ if diff.is_empty() => "unchanged",
+            _ => "updated",
+        };
+        let (kind, name) = (id.kind.to_string(), id.name.clone());
+        Ok(ResourceChange { kind, name, action: action.to_owned(), diff })
+    }
+
+    fn effects(&self, state: &State) -> Vec<ClusterEffect> {
+        if self.intent == state.intent {
+            return Vec::new();
+        }
+        let mut previews = planner::preview(state.world(&self.intent), &state.plan);
+        let mut before = planner::preview(state.world(&state.intent), &state.plan);
+        previews.retain(|name, _| self.caller.sees(name, self.intent.deployments[name].project()));
+        let effects = previews.into_iter().filter_map(|(name, new)| {
+            let old = before.remove(&name).unwrap_or_default();
+            let is_named = self.named.contains(&ResourceId::new(Kind::Cluster, &name));
+            (old != new || is_named).then(|| effect(state, &name, old, new))
+        });
+        effects.collect()
+    }
+}
+
+fn effect(state: &State, name: &Name, old: Preview, new: Preview) -> ClusterEffect {
+    let files = |preview: &Preview| {
+        preview.blueprint.as_ref().map(|it| clusters::config_files(state, it)).unwrap_or_default()
+    };
+    let (old_files, new_files) = (files(&old), files(&new));
+    let config_diff = new_files.iter().map(|file| {
+        let before = old_files.iter().find(|it| it.path == file.path);
+        diff(before.map_or("", |it| &it.content), &file.content, &file.path)
+    });
+    let (old_members, new_members): (BTreeSet<_>, BTreeSet<_>) =
+        (old.members.into_iter().collect(), new.members.into_iter().collect());
+    ClusterEffect {
+        name: name.to_string(),
+        config_diff: config_diff.collect(),
+        joining: fold(new_members.difference(&old_members)),
+        leaving: fold(old_members.difference(&new_members)),
+        waits_for: new.waits,
+        shortage: new.shortage,
+    }
+}
+
+fn event(state: &State, old: &Intent, id: &ResourceId, action: &str) -> Event {
+    let kind = id.kind.to_string().to_lowercase();
+    let Some((name, deployment)) = (id.name.parse().ok().filter(|_| id.kind == Kind::Cluster))
+        .and_then(|name: Name| state.intent.deployments.get_key_value(&name))
+    else {
+        return Event::new(&format!("{kind}.{action}"), format!("{id} is {action}"));
+    };
+    if deployment.deletion.is_some() {
+        return state.cluster_event(name, "cluster.deleting", format!("{name} is being deleted"));
+    }
+    let before = old.deployments.get(name).map(Arc::as_ref);
+    let mut changes = clusters::changes(before.map(|it| it.current()), deployment.current());
+    let replaced = deployment.replacing.iter().filter(|it| !before.is_some_and(|old| old.replacing.contains(*it)));
+    changes.extend(replaced.map(|node| format!("replacing {node}")));
+    state.cluster_event(name, &format!("cluster.{action}"), format!("{name}: {}", changes.join(", ")))
+}

@@ -1,0 +1,125 @@
+//! What an admin can do to nodes.
+
+mod view;
+
+use muster_hostlist::fold;
+use muster_plan::{names::NodeName, resources::Role};
+use muster_proto::v1::*;
+
+pub use self::view::{get, list};
+use super::{Caller, done, texts};
+use crate::{
+    error::{Error, Result},
+    state::{State, events::Event},
+};
+
+const MAX_REASON_CHARS: usize = 150;
+const MAX_LABELS: usize = 64;
+const MAX_LABEL_CHARS: usize = 128;
+
+fn record(state: &mut State, caller: &Caller, action: &str, nodes: &[NodeName], what: &str) -> Result<Done> {
+    let message = format!("{}: {what}", fold(nodes));
+    state.record(Event::new(action, &message).on(nodes).by(&caller.name));
+    state.plan_now();
+    done(message)
+}
+
+fn is_plain(text: &str, most: usize) -> bool {
+    text.chars().count() <= most && !text.contains(char::is_control)
+}
+
+pub fn approve(state: &mut State, caller: &Caller, request: ApproveNodesRequest) -> Result<Done> {
+    let nodes = state.nodes_named(&request.nodes)?;
+    nodes.iter().for_each(|name| state.edit_node(name, |record| record.admitted = true));
+    record(state, caller, "node.approved", &nodes, "approved")
+}
+
+pub fn accept(state: &mut State, caller: &Caller, request: AcceptNodesRequest) -> Result<Done> {
+    let nodes = state.nodes_named(&request.nodes)?;
+    for name in &nodes {
+        if let Some(why) = state.inventory[name].observed.incomplete() {
+            return Err(Error::Conflict(format!("{name} cannot be accepted as it is: {why}")));
+        }
+    }
+    for name in &nodes {
+        let drift = texts(&state.inventory[name].drift);
+        if !drift.is_empty() {
+            state.add_history(name, vec![format!("accepted by {}: {}", caller.name, drift.join("; "))]);
+        }
+        state.accept_hardware(name);
+    }
+    record(state, caller, "node.accepted", &nodes, "the observed hardware is accepted")
+}
+
+pub fn drain(state: &mut State, caller: &Caller, request: DrainNodesRequest) -> Result<Done> {
+    let nodes = state.nodes_named(&request.nodes)?;
+    if !is_plain(&request.reason, MAX_REASON_CHARS) {
+        let rule = format!("the reason must be one line of at most {MAX_REASON_CHARS} characters");
+        return Err(Error::Invalid(rule));
+    }
+    let reason = match request.reason.trim() {
+        "" => format!("drained by {}", caller.name),
+        reason => format!("{reason} ({})", caller.name),
+    };
+    for name in &nodes {
+        state.edit_node(name, |record| record.drained_by_admin = Some(reason.clone()));
+    }
+    record(state, caller, "node.drained", &nodes, &format!("takes no new job: {reason}"))
+}
+
+pub fn resume(state: &mut State, caller: &Caller, request: ResumeNodesRequest) -> Result<Done> {
+    let nodes = state.nodes_named(&request.nodes)?;
+    nodes.iter().for_each(|name| state.edit_node(name, |record| record.drained_by_admin = None));
+    let mut done = record(state, caller, "node.resumed", &nodes, "the admin's drain is lifted")?;
+    for name in &nodes {
+        let fault = state.inventory[name].fault();
+        done.notes.extend(fault.map(|fault| format!("{name} stays out while this lasts: {fault}")));
+    }
+    Ok(done)
+}
+
+pub fn label(state: &mut State, caller: &Caller, request: LabelNodesRequest) -> Result<Done> {
+    let nodes = state.nodes_named(&request.nodes)?;
+    let is_bad = |(key, value): &(&String, &String)| {
+        key.is_empty() || !is_plain(key, MAX_LABEL_CHARS) || !is_plain(value, MAX_LABEL_CHARS)
+    };
+    if let Some((key, _)) = request.set.iter().find(is_bad) {
+        let rule = format!("give a key and a value, each one line of at most {MAX_LABEL_CHARS} characters");
+        return Err(Error::Invalid(format!("label {key:?}: {rule}")));
+    }
+    for name in &nodes {
+        let old = state.tables.nodes[&**name].labels.keys();
+        let kept = old.filter(|key| !request.set.contains_key(*key) && !request.unset.contains(key));
+        if kept.count() + request.set.len() > MAX_LABELS {
+            return Err(Error::Invalid(format!("{name} would have more than {MAX_LABELS} labels")));
+        }
+    }
+    for name in &nodes {
+        state.edit_node(name, |record| {
+            record.labels.retain(|key, _| !request.unset.contains(key));
+            record.labels.extend(request.set.clone());
+        });
+    }
+    let set = request.set.iter().map(|(key, value)| format!("{key}={value}"));
+    let changes: Vec<_> = set.chain(request.unset.iter().map(|key| format!("no {key}"))).collect();
+    record(state, caller, "node.labelled", &nodes, &changes.join(", "))
+}
+
+pub fn remove(state: &mut State, caller: &Caller, request: RemoveNodesRequest) -> Result<Done> {
+    let nodes = state.nodes_named(&request.nodes)?;
+    for name in nodes.iter().filter(|_| !request.force) {
+        let Some((cluster, _, member)) = state.membership(name) else { continue };
+        return Err(Error::Conflict(match member.role {
+            Role::Head => format!(
+                "{name} is the head of {cluster} and holds Slurm's state: delete the cluster first, \
+                 or use --force"
+            ),
+            _ => format!(
+                "{name} is in {cluster}, and would keep its secrets: take it out first with \
+                 `muster cluster update {cluster} --replace {name}`, or use --force"
+            ),
+        }));
+    }
+    nodes.iter().for_each(|name| state.remove_node(name));
+    record(state, caller, "node.removed", &nodes, "removed, and the certificate is revoked")
+}

@@ -1,0 +1,134 @@
+//! Applying, exporting and deleting resources.
+
+use std::sync::Arc;
+
+use muster_plan::resources::{Kind, Profile, Resource, ResourceId, suggestion};
+use muster_proto::v1::*;
+
+pub use super::change::{Change, NewSecret};
+use super::{Caller, optional};
+use crate::{
+    error::{Error, Result},
+    executors::hooks,
+    manifest::{self, Manifest},
+    server::Control,
+    state::State,
+};
+
+/// Reads files on a thread of its own, since thousands of documents take a while.
+pub async fn read_manifest(control: &Arc<Control>, files: Vec<TextFile>) -> Result<Manifest> {
+    let hooks_dir = control.settings.hooks_dir();
+    let read = tokio::task::spawn_blocking(move || {
+        let manifest = manifest::parse(&files)?;
+        for resource in &manifest.resources {
+            if let Resource::Profile(profile) = resource {
+                hooks::check_exist(&hooks_dir, &profile.hooks).map_err(|why| {
+                    Error::Invalid(format!("{}: {}: {why}", manifest.places[&resource.id()], resource.id()))
+                })?;
+            }
+        }
+        Ok(manifest)
+    });
+    read.await.map_err(anyhow::Error::from)?
+}
+
+pub async fn apply(control: &Arc<Control>, caller: Caller, request: ApplyRequest) -> Result<Changes> {
+    let ApplyRequest { files, dry_run, prune, prune_clusters } = request;
+    let manifest = read_manifest(control, files).await?;
+    if manifest.resources.is_empty() {
+        return Err(Error::Invalid("the files hold no resource".to_owned()));
+    }
+    let applied = control.hub.write(move |state| {
+        let pruning = Pruning { may_go: &|_| prune || prune_clusters, clusters: prune_clusters };
+        apply_manifest(state, &caller, manifest, &pruning, dry_run)
+    });
+    applied.await
+}
+
+/// Which of the resources that a manifest does not name are deleted.
+pub struct Pruning<'a> {
+    pub may_go: &'a dyn Fn(&ResourceId) -> bool,
+    pub clusters: bool,
+}
+
+pub fn apply_manifest(
+    state: &mut State,
+    caller: &Caller,
+    Manifest { mut resources, places }: Manifest,
+    pruning: &Pruning,
+    dry_run: bool,
+) -> Result<Changes> {
+    let place = |id: &ResourceId, why: String| match places.get(id) {
+        Some(place) => Error::Invalid(format!("{place}: {why}")),
+        None => Error::Invalid(why),
+    };
+    let mut change = Change::new(state, caller);
+    let profiles: Vec<Arc<Profile>> = (resources.iter())
+        .filter_map(|it| if let Resource::Profile(profile) = it { Some(profile.clone()) } else { None })
+        .collect();
+    for resource in &mut resources {
+        let id = resource.id();
+        let Resource::Cluster(spec) = resource else { continue };
+        let stored = |version| Some(state.intent.profile(&spec.profile, version).ok()?.1);
+        let profile = (spec.profile_version.and_then(|version| stored(Some(version))))
+            .or_else(|| profiles.iter().find(|profile| profile.name == spec.profile))
+            .or_else(|| stored(None));
+        if let Some(profile) = profile {
+            let sealed = change.seal_inputs(state, Arc::make_mut(spec), profile);
+            sealed.map_err(|error| place(&id, error.to_string()))?;
+        }
+    }
+
+    let absent = state.intent.resources.iter().map(|resource| resource.id());
+    let (deletions, spared): (Vec<_>, Vec<_>) = absent
+        .filter(|id| !places.contains_key(id) && (pruning.may_go)(id))
+        .partition(|id| id.kind != Kind::Cluster || pruning.clusters);
+    change.named = resources.iter().map(Resource::id).chain(deletions.clone()).collect();
+    let stamp = change.stamp();
+    (change.intent.apply(resources, &deletions, &stamp))
+        .map_err(|refusal| place(&refusal.resource, refusal.to_string()))?;
+
+    let mut changes = change.finish(state, dry_run)?;
+    changes.resources.extend(spared.into_iter().map(|id| ResourceChange {
+        kind: id.kind.to_string(),
+        name: id.name,
+        action: "kept".to_owned(),
+        diff: String::new(),
+    }));
+    Ok(changes)
+}
+
+fn missing(state: &State, kind: Option<Kind>, name: &str) -> Error {
+    let ids = state.intent.resources.iter().map(|resource| resource.id());
+    let known = ids.filter(|id| kind.is_none_or(|kind| id.kind == kind)).map(|id| id.name);
+    let kind = kind.map_or("resource".to_owned(), |kind| kind.to_string());
+    Error::NotFound(format!("there is no {kind} {name}{}", suggestion(name, known)))
+}
+
+pub fn export(state: &State, _: &Caller, request: ExportRequest) -> Result<Yaml> {
+    let kind: Option<Kind> = optional(&request.kind).map_err(Error::Invalid)?;
+    let is_wanted = |id: ResourceId| {
+        kind.is_none_or(|kind| id.kind == kind) && (request.name.is_empty() || id.name == request.name)
+    };
+    match manifest::to_yaml(state.intent.resources.iter().filter(|it| is_wanted(it.id())))? {
+        text if text.is_empty() && !request.name.is_empty() => Err(missing(state, kind, &request.name)),
+        text => Ok(Yaml { text }),
+    }
+}
+
+pub fn delete(state: &mut State, caller: &Caller, request: DeleteResourceRequest) -> Result<Changes> {
+    let id = ResourceId::new(request.kind.parse().map_err(Error::Invalid)?, &request.name);
+    if id.kind == Kind::Cluster {
+        return Err(Error::Invalid("use `muster cluster delete` for a cluster".to_owned()));
+    }
+    state.intent.resources.get(&id).ok_or_else(|| missing(state, Some(id.kind), &id.name))?;
+    let mut change = Change { named: vec![id], ..Change::new(state, caller) };
+    let stamp = change.stamp();
+    change.intent.apply(Vec::new(), &change.named, &stamp)?;
+    change.finish(state, request.dry_run)
+}
+
+pub fn git_status(state: &State, _: &Caller, _: GetGitStatusRequest) -> Result<GitStatus> {
+    let off = || Error::NotFound("the server follows no git branch; start it with --git-url".into());
+    state.git.clone().ok_or_else(off)
+}

@@ -1,0 +1,171 @@
+//! `token`, `key` and `secret`.
+
+use std::{fs::File, io, path::PathBuf, time::Duration};
+
+use anyhow::Context;
+use muster_proto::v1::*;
+
+use super::{
+    cell,
+    changes::say,
+    format::{self, Output, table},
+};
+use crate::{
+    client::{Config, Target, call},
+    manifest::read_text,
+};
+
+/// Join tokens, which admit nodes
+#[derive(clap::Subcommand)]
+pub enum TokenCommand {
+    /// Make a token and print it. It cannot be shown again
+    Create {
+        #[arg(long, value_name = "TIME", default_value = "1h", value_parser = humantime::parse_duration)]
+        ttl: Duration,
+        /// How many nodes it admits [default: any number]
+        #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+        uses: Option<u32>,
+    },
+    /// Show the tokens, without their secrets
+    List(Output),
+    /// Make a token admit no more nodes. Those it has admitted stay
+    Revoke { id: String },
+}
+
+impl TokenCommand {
+    pub async fn run(self, target: &Target) -> anyhow::Result<()> {
+        let link = target.connect().await?;
+        match self {
+            Self::Create { ttl, uses } => {
+                let request = CreateTokenRequest { ttl_seconds: ttl.as_secs(), uses };
+                format::print(&call!(link, access_client::AccessClient, create_token, request)?.credential)
+            }
+            Self::Revoke { id } => {
+                call!(link, access_client::AccessClient, revoke_token, RevokeTokenRequest { id }).map(say)
+            }
+            Self::List(output) => {
+                let tokens = call!(link, access_client::AccessClient, list_tokens, ListTokensRequest {})?.tokens;
+                let row = |it: Token| {
+                    let used = it.uses.map_or(it.used.to_string(), |uses| format!("{} of {uses}", it.used));
+                    vec![it.id, it.state, it.expires, used, it.created_by]
+                };
+                let header = ["ID", "STATE", "EXPIRES", "USED", "BY"];
+                output.print(&tokens, || table(&header, tokens.iter().cloned().map(row)))
+            }
+        }
+    }
+}
+
+/// API keys, for admins and projects' members
+#[derive(clap::Subcommand)]
+pub enum KeyCommand {
+    /// Make a key and print it. It cannot be shown again
+    Create {
+        /// Whose it is, for the audit log
+        name: String,
+        /// Make it a member's key for this project
+        #[arg(long, required_unless_present = "admin", conflicts_with = "admin")]
+        project: Option<String>,
+        /// Make it an admin's key
+        #[arg(long)]
+        admin: bool,
+        /// Write a file for --config, and print nothing
+        #[arg(long, value_name = "FILE")]
+        out: Option<PathBuf>,
+    },
+    /// Show the keys, without their secrets
+    List(Output),
+    /// Revoke a key. A cluster's key is replaced by a new one in its outputs
+    Revoke {
+        #[arg(value_name = "NAME|ID")]
+        key: String,
+    },
+}
+
+impl KeyCommand {
+    pub async fn run(self, target: &Target) -> anyhow::Result<()> {
+        let link = target.connect().await?;
+        match self {
+            Self::Create { name, project, admin, out } => {
+                let request = CreateKeyRequest { name, project: project.unwrap_or_default(), admin };
+                let key = call!(link, access_client::AccessClient, create_key, request)?;
+                let Some(path) = out else { return format::print(&key.credential) };
+                let written = Config { server: key.server, api_key: key.credential }.write(&path);
+                if written.is_err() {
+                    call!(link, access_client::AccessClient, revoke_key, RevokeKeyRequest { key: key.id })?;
+                }
+                written
+            }
+            Self::Revoke { key } => {
+                call!(link, access_client::AccessClient, revoke_key, RevokeKeyRequest { key }).map(say)
+            }
+            Self::List(output) => {
+                let keys = call!(link, access_client::AccessClient, list_keys, ListKeysRequest {})?.keys;
+                let row = |it: Key| vec![it.name, it.id, it.role, cell(it.project.or(it.cluster)), it.created];
+                let header = ["NAME", "ID", "ROLE", "OF", "CREATED"];
+                output.print(&keys, || table(&header, keys.iter().cloned().map(row)))
+            }
+        }
+    }
+}
+
+/// Stored secrets, which resources refer to by name
+#[derive(clap::Subcommand)]
+pub enum SecretCommand {
+    /// Store a secret that is read from stdin. A last line end is dropped
+    Set {
+        name: String,
+        /// Read it from this file
+        #[arg(long, value_name = "FILE")]
+        from_file: Option<PathBuf>,
+        /// Read it from this environment variable
+        #[arg(long, value_name = "VARIABLE", conflicts_with = "from_file")]
+        from_env: Option<String>,
+    },
+    /// Show the secrets' names
+    List(Output),
+    /// Delete a secret that nothing uses
+    Delete { name: String },
+}
+
+pub fn file_text(path: &std::path::Path) -> anyhow::Result<String> {
+    let name = path.display().to_string();
+    read_text(File::open(path).with_context(|| format!("cannot read {name}"))?, &name)
+}
+
+pub fn env_text(variable: &str) -> anyhow::Result<String> {
+    std::env::var(variable).ok().with_context(|| format!("${variable} is not set to text"))
+}
+
+/// Editors and `echo` end a one-line value with a line end that is no part of it.
+pub fn without_line_end(text: String) -> String {
+    match text.lines().collect::<Vec<_>>()[..] {
+        [only] => only.to_owned(),
+        _ => text,
+    }
+}
+
+impl SecretCommand {
+    pub async fn run(self, target: &Target) -> anyhow::Result<()> {
+        let link = target.connect().await?;
+        match self {
+            Self::Set { name, from_file, from_env } => {
+                let text = match (from_file, from_env) {
+                    (Some(path), _) => file_text(&path)?,
+                    (_, Some(variable)) => env_text(&variable)?,
+                    _ => read_text(io::stdin(), "stdin")?,
+                };
+                let request = SetSecretRequest { name, value: without_line_end(text) };
+                call!(link, access_client::AccessClient, set_secret, request).map(say)
+            }
+            Self::Delete { name } => {
+                call!(link, access_client::AccessClient, delete_secret, DeleteSecretRequest { name }).map(say)
+            }
+            Self::List(output) => {
+                let list = call!(link, access_client::AccessClient, list_secrets, ListSecretsRequest {})?.secrets;
+                let row = |it: Secret| vec![it.name, it.changed, cell(it.cluster)];
+                output.print(&list, || table(&["NAME", "CHANGED", "CLUSTER"], list.iter().cloned().map(row)))
+            }
+        }
+    }
+}

@@ -1,0 +1,114 @@
+//! The commands that only read a cluster.
+
+use std::{collections::BTreeMap, fs, path::PathBuf};
+
+use anyhow::Context;
+use indexmap::IndexMap;
+use muster_plan::names::FileName;
+use muster_proto::v1::{self, *};
+
+use crate::{
+    cli::{
+        cell,
+        format::{Output, table},
+        node::folded,
+        sheet,
+    },
+    client::{Link, call},
+};
+
+fn profile(cluster: &Cluster) -> String {
+    let Cluster { profile, profile_version, newest_profile_version: newest, .. } = cluster;
+    let newer = if newest > profile_version { format!(" (v{newest} is out)") } else { String::new() };
+    format!("{profile} v{profile_version}{newer}")
+}
+
+pub async fn list(link: &Link, output: Output) -> anyhow::Result<()> {
+    let list = call!(link, clusters_client::ClustersClient, list_clusters, ListClustersRequest {})?.clusters;
+    let row = |it: &Cluster| {
+        let (name, state, nodes) = (it.name.clone(), it.state.clone(), it.node_count.to_string());
+        let wait = it.waiting_for.first().cloned().unwrap_or_default();
+        vec![name, state, nodes, cell(it.project.as_ref()), profile(it), wait]
+    };
+    let header = ["NAME", "STATE", "NODES", "PROJECT", "PROFILE", "WAITING"];
+    output.print(&list, || table(&header, list.iter().map(row)))
+}
+
+#[derive(serde::Serialize)]
+struct Shown {
+    #[serde(flatten)]
+    cluster: Cluster,
+    inputs: BTreeMap<String, String>,
+    members: Vec<Member>,
+    running_jobs: Option<u32>,
+}
+
+pub async fn show(link: &Link, name: String, output: Output) -> anyhow::Result<()> {
+    let ClusterDetail { cluster, inputs, members, running_jobs, .. } =
+        call!(link, clusters_client::ClustersClient, get_cluster, GetClusterRequest { name })?;
+    let shown = Shown { cluster: cluster.unwrap_or_default(), inputs, members, running_jobs };
+    output.print(&shown, || {
+        let cluster = &shown.cluster;
+        let head = sheet([
+            ("Name", vec![cluster.name.clone()]),
+            ("State", vec![cluster.state.clone()]),
+            ("Waiting", cluster.waiting_for.clone()),
+            ("Notes", cluster.notes.clone()),
+            ("Project", Vec::from_iter(cluster.project.clone())),
+            ("Profile", vec![profile(cluster)]),
+            ("Revision", vec![cluster.revision.to_string()]),
+            ("Created", vec![cluster.created.clone()]),
+            ("Running jobs", Vec::from_iter(shown.running_jobs.map(|jobs| jobs.to_string()))),
+            ("Inputs", shown.inputs.iter().map(|(key, value)| format!("{key}={value}")).collect()),
+        ]);
+        let members = folded(shown.members.iter().cloned().map(|it| {
+            let wait = it.waiting_for.unwrap_or_default();
+            (it.name, vec![it.roles.join(","), cell(it.pool), cell(it.slurm_state), it.summary, wait])
+        }));
+        let header = ["NODES", "ROLE", "POOL", "SLURM", "HARDWARE", "WAITING"];
+        if members.is_empty() { head } else { format!("{head}\n\n{}", table(&header, members)) }
+    })
+}
+
+pub async fn fetch_outputs(link: &Link, name: &str, key: &str) -> anyhow::Result<Vec<v1::Output>> {
+    let request = GetOutputsRequest { name: name.to_owned(), key: key.to_owned() };
+    Ok(call!(link, clusters_client::ClustersClient, get_outputs, request)?.outputs)
+}
+
+pub async fn outputs(link: &Link, name: String, key: Option<String>, output: Output) -> anyhow::Result<()> {
+    let outputs = fetch_outputs(link, &name, key.as_deref().unwrap_or_default()).await?;
+    let values: IndexMap<_, _> = outputs.iter().map(|it| (&it.key, &it.value)).collect();
+    output.print(&values, || match (&key, &outputs[..]) {
+        (Some(_), [only]) => only.value.clone(),
+        _ => {
+            let rows = outputs.iter().flat_map(|it| {
+                let mut lines = it.value.lines().map(str::to_owned);
+                let first = vec![it.label.clone(), it.key.clone(), cell(lines.next())];
+                [first].into_iter().chain(lines.map(|line| vec![String::new(), String::new(), line]))
+            });
+            table(&["OUTPUT", "KEY", "VALUE"], rows)
+        }
+    })
+}
+
+pub async fn config(link: &Link, name: String, out: Option<PathBuf>, output: Output) -> anyhow::Result<()> {
+    let files = call!(link, clusters_client::ClustersClient, get_config, GetConfigRequest { name })?.files;
+    let Some(folder) = out else {
+        let by_name: IndexMap<_, _> = files.iter().map(|it| (&it.path, &it.content)).collect();
+        return output.print(&by_name, || files.first().map(|it| it.content.clone()).unwrap_or_default());
+    };
+    for file in &files {
+        let path = folder.join(&*file.path.parse::<FileName>()?);
+        (fs::create_dir_all(&folder).and_then(|()| fs::write(&path, &file.content)))
+            .with_context(|| format!("cannot write {}", path.display()))?;
+        eprintln!("wrote {}", path.display());
+    }
+    Ok(())
+}
+
+pub async fn history(link: &Link, name: String, output: Output) -> anyhow::Result<()> {
+    let history = call!(link, clusters_client::ClustersClient, get_history, GetHistoryRequest { name })?;
+    let row = |it: ClusterRevision| vec![it.revision.to_string(), it.at, it.by, it.changes.join(", ")];
+    let header = ["REVISION", "TIME", "BY", "CHANGE"];
+    output.print(&history.revisions, || table(&header, history.revisions.iter().cloned().map(row)))
+}

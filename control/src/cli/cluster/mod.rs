@@ -1,0 +1,76 @@
+mod change;
+mod look;
+mod shell;
+mod wait;
+
+use std::{path::PathBuf, time::Duration};
+
+use super::format::Output;
+use crate::client::Target;
+
+/// Slurm clusters, made from profiles
+#[derive(clap::Subcommand)]
+pub enum Command {
+    Create(change::Create),
+    /// Show the clusters that you may see
+    List(Output),
+    /// Show a cluster's inputs and members, and what it waits for
+    Show {
+        name: String,
+        #[command(flatten)]
+        output: Output,
+    },
+    Update(change::Update),
+    /// Show what is needed to log in. A secret is masked unless it is asked for by name
+    Outputs {
+        name: String,
+        /// Print this output's value alone
+        key: Option<String>,
+        #[command(flatten)]
+        output: Output,
+    },
+    /// Print slurm.conf, or write all of Slurm's files
+    Config {
+        name: String,
+        #[arg(long, value_name = "DIR")]
+        out: Option<PathBuf>,
+        #[command(flatten)]
+        output: Output,
+    },
+    /// Show a cluster's revisions
+    History {
+        name: String,
+        #[command(flatten)]
+        output: Output,
+    },
+    Rollback(change::Rollback),
+    /// Wait until a cluster is ready
+    Wait {
+        name: String,
+        #[arg(long, value_name = "TIME", default_value = "30m", value_parser = humantime::parse_duration)]
+        timeout: Duration,
+    },
+    Exec(shell::Exec),
+    Ssh(shell::Ssh),
+    Delete(change::Delete),
+}
+
+impl Command {
+    pub async fn run(self, target: &Target) -> anyhow::Result<()> {
+        let link = &target.connect().await?;
+        match self {
+            Self::Create(args) => args.run(target, link).await,
+            Self::Update(args) => args.run(target, link).await,
+            Self::Rollback(args) => args.run(target, link).await,
+            Self::Delete(args) => args.run(target, link).await,
+            Self::List(output) => look::list(link, output).await,
+            Self::Show { name, output } => look::show(link, name, output).await,
+            Self::Outputs { name, key, output } => look::outputs(link, name, key, output).await,
+            Self::Config { name, out, output } => look::config(link, name, out, output).await,
+            Self::History { name, output } => look::history(link, name, output).await,
+            Self::Wait { name, timeout } => wait::until(target, &name, wait::Goal::Ready, timeout).await,
+            Self::Exec(args) => args.run(link).await,
+            Self::Ssh(args) => args.run(link).await,
+        }
+    }
+}

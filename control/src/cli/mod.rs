@@ -1,0 +1,123 @@
+//! The command line. Data goes to stdout and the rest to stderr.
+
+mod access;
+mod changes;
+mod cluster;
+mod events;
+pub mod format;
+mod node;
+mod profile;
+pub mod render;
+mod resources;
+mod serve;
+mod up;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use crate::client::Target;
+
+/// Turns bare metal into Slurm clusters whose sinfo is true
+#[derive(Parser)]
+#[command(name = "muster", version, max_term_width = 100)]
+pub struct Cli {
+    #[command(flatten)]
+    target: Target,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Up(up::Args),
+    Serve(Box<serve::Args>),
+    #[command(subcommand)]
+    Node(node::Command),
+    #[command(subcommand)]
+    Cluster(cluster::Command),
+    #[command(subcommand)]
+    Profile(profile::Command),
+    #[command(subcommand)]
+    Sku(resources::SkuCommand),
+    Apply(resources::Apply),
+    Export(resources::Export),
+    Delete(resources::Delete),
+    /// Print the JSON Schema of resource files
+    Schema,
+    #[command(subcommand)]
+    Git(resources::GitCommand),
+    #[command(subcommand)]
+    Token(access::TokenCommand),
+    #[command(subcommand)]
+    Key(access::KeyCommand),
+    #[command(subcommand)]
+    Secret(access::SecretCommand),
+    Events(events::Args),
+    Render(render::Args),
+}
+
+/// Ends the program with a status, when all that needs saying has been said.
+#[derive(Debug, thiserror::Error)]
+#[error("exit status {0}")]
+pub struct Exit(pub u8);
+
+impl Command {
+    async fn run(self, target: &Target) -> anyhow::Result<()> {
+        match self {
+            Self::Up(args) => args.run().await,
+            Self::Serve(args) => args.run().await,
+            Self::Node(command) => command.run(target).await,
+            Self::Cluster(command) => command.run(target).await,
+            Self::Profile(command) => command.run(target).await,
+            Self::Sku(command) => command.run(target).await,
+            Self::Apply(args) => args.run(target).await,
+            Self::Export(args) => args.run(target).await,
+            Self::Delete(args) => args.run(target).await,
+            Self::Schema => format::print(&serde_json::to_string_pretty(&crate::manifest::schema())?),
+            Self::Git(command) => command.run(target).await,
+            Self::Token(command) => command.run(target).await,
+            Self::Key(command) => command.run(target).await,
+            Self::Secret(command) => command.run(target).await,
+            Self::Events(args) => args.run(target).await,
+            Self::Render(args) => args.run(),
+        }
+    }
+}
+
+pub fn main() -> ExitCode {
+    let Cli { target, command } = Cli::parse();
+    let mut runtime = match command {
+        Command::Serve(_) => tokio::runtime::Builder::new_multi_thread(),
+        _ => tokio::runtime::Builder::new_current_thread(),
+    };
+    let runtime = runtime.enable_all().build().map_err(anyhow::Error::from);
+    let Err(error) = runtime.and_then(|runtime| runtime.block_on(command.run(&target))) else {
+        return ExitCode::SUCCESS;
+    };
+    if let Some(Exit(status)) = error.downcast_ref() {
+        return ExitCode::from(*status);
+    }
+    eprintln!("error: {}", changes::harmless_lines(&format!("{error:#}")));
+    ExitCode::FAILURE
+}
+
+/// Parses `KEY=VALUE`.
+fn pair(text: &str) -> Result<(String, String), &'static str> {
+    let (key, value) = text.split_once('=').ok_or("give KEY=VALUE")?;
+    Ok((key.trim().to_owned(), value.to_owned()))
+}
+
+/// A cell for a value that may be absent or empty.
+fn cell(value: Option<impl ToString>) -> String {
+    value.map(|it| it.to_string()).filter(|it| !it.is_empty()).unwrap_or_else(|| "-".to_owned())
+}
+
+/// Names and values, one under the other. A name with several values takes a line for each.
+fn sheet<'a>(rows: impl IntoIterator<Item = (&'a str, Vec<String>)>) -> String {
+    let rows = rows.into_iter().flat_map(|(name, values)| {
+        let names = [format!("{name}:")].into_iter().chain(std::iter::repeat(String::new()));
+        names.zip(values.into_iter().filter(|it| !it.is_empty())).map(|(name, value)| vec![name, value])
+    });
+    format::table(&[], rows)
+}

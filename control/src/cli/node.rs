@@ -1,0 +1,263 @@
+use indexmap::IndexMap;
+use muster_proto::v1::*;
+
+use super::{
+    cell,
+    changes::say,
+    format::{Format, Output, table},
+    pair, sheet,
+};
+use crate::client::{Link, Target, call};
+
+/// The machines that have enrolled
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Show the fleet. The table folds equal nodes into one line
+    List(List),
+    /// Show nodes' hardware, health and history, and what they wait for
+    Show(Look),
+    /// Show observed against accepted hardware
+    Diff(Look),
+    /// Admit pending machines
+    Approve(Hosts),
+    /// Adopt the observed hardware. Nodes drain first where the change could harm a job
+    Accept(Hosts),
+    /// Start no new job on these nodes
+    Drain {
+        #[command(flatten)]
+        hosts: Hosts,
+        /// For sinfo -R
+        #[arg(long, default_value = "", hide_default_value = true)]
+        reason: String,
+    },
+    /// Lift a drain that `muster node drain` made
+    Resume(Hosts),
+    /// Set labels, which SKUs can match
+    Label {
+        #[arg(value_name = "HOSTLIST")]
+        nodes: String,
+        #[arg(value_name = "KEY=VALUE", value_parser = pair, required_unless_present = "unset")]
+        set: Vec<(String, String)>,
+        #[arg(long, value_name = "KEY")]
+        unset: Vec<String>,
+    },
+    /// Forget nodes and revoke their certificates
+    Remove {
+        #[command(flatten)]
+        hosts: Hosts,
+        /// Also members of a cluster
+        #[arg(long)]
+        force: bool,
+    },
+}
+
+#[derive(clap::Args)]
+pub struct Hosts {
+    #[arg(value_name = "HOSTLIST", required = true)]
+    nodes: Vec<String>,
+}
+
+impl Hosts {
+    fn list(&self) -> String {
+        self.nodes.join(",")
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Look {
+    /// [default: every node]
+    #[arg(value_name = "HOSTLIST")]
+    nodes: Vec<String>,
+    #[command(flatten)]
+    output: Output,
+}
+
+#[derive(clap::Args)]
+pub struct List {
+    #[command(flatten)]
+    look: Look,
+    /// Only nodes with all of these measured features
+    #[arg(long = "feature", value_delimiter = ',')]
+    features: Vec<String>,
+    /// Only nodes with this GPU model, such as h100
+    #[arg(long, value_name = "MODEL")]
+    gpu: Option<String>,
+    #[arg(long)]
+    sku: Option<String>,
+    #[arg(long)]
+    cluster: Option<String>,
+    /// ok, warning, not_ready, fault, drained or offline
+    #[arg(long)]
+    health: Option<String>,
+    /// pending, free, allocated, leaving or releasing
+    #[arg(long)]
+    state: Option<String>,
+    /// One line a node, with its address
+    #[arg(long, short)]
+    long: bool,
+}
+
+impl Command {
+    pub async fn run(self, target: &Target) -> anyhow::Result<()> {
+        let link = target.connect().await?;
+        macro_rules! change {
+            ($method:ident, $request:expr) => {
+                call!(link, nodes_client::NodesClient, $method, $request).map(say)
+            };
+        }
+        match self {
+            Self::List(list) => list.run(&link).await,
+            Self::Show(look) => look.show(&link).await,
+            Self::Diff(look) => look.diff(&link).await,
+            Self::Approve(hosts) => change!(approve_nodes, ApproveNodesRequest { nodes: hosts.list() }),
+            Self::Accept(hosts) => change!(accept_nodes, AcceptNodesRequest { nodes: hosts.list() }),
+            Self::Resume(hosts) => change!(resume_nodes, ResumeNodesRequest { nodes: hosts.list() }),
+            Self::Drain { hosts, reason } => {
+                change!(drain_nodes, DrainNodesRequest { nodes: hosts.list(), reason })
+            }
+            Self::Label { nodes, set, unset } => {
+                change!(label_nodes, LabelNodesRequest { nodes, set: set.into_iter().collect(), unset })
+            }
+            Self::Remove { hosts, force } => {
+                change!(remove_nodes, RemoveNodesRequest { nodes: hosts.list(), force })
+            }
+        }
+    }
+}
+
+/// Rows that differ only in their node become one, under a hostlist.
+pub fn folded(rows: impl Iterator<Item = (String, Vec<String>)>) -> Vec<Vec<String>> {
+    let mut groups = IndexMap::<_, Vec<_>>::new();
+    rows.for_each(|(name, cells)| groups.entry(cells).or_default().push(name));
+    groups.into_iter().map(|(cells, names)| [vec![muster_hostlist::fold(names)], cells].concat()).collect()
+}
+
+fn role(node: &Node) -> String {
+    let roles = node.roles.join(",");
+    node.pool.as_ref().map_or(roles.clone(), |pool| format!("{roles} ({pool})"))
+}
+
+impl List {
+    async fn run(self, link: &Link) -> anyhow::Result<()> {
+        let request = ListNodesRequest {
+            nodes: self.look.nodes.join(","),
+            features: self.features,
+            gpu: self.gpu.unwrap_or_default(),
+            sku: self.sku.unwrap_or_default(),
+            cluster: self.cluster.unwrap_or_default(),
+            health: self.health.unwrap_or_default(),
+            state: self.state.unwrap_or_default(),
+        };
+        let nodes = call!(link, nodes_client::NodesClient, list_nodes, request)?.nodes;
+        let cells = |node: &Node| {
+            vec![
+                node.state.clone(),
+                node.health.clone(),
+                cell(node.cluster.as_ref()),
+                cell(Some(role(node))),
+                cell(node.slurm_state.as_ref()),
+                node.summary.clone(),
+                node.reason.clone().unwrap_or_default(),
+            ]
+        };
+        let header = ["STATE", "HEALTH", "CLUSTER", "ROLE", "SLURM", "HARDWARE", "REASON"];
+        self.look.output.print(&nodes, || match self.long {
+            true => {
+                let row = |it: &Node| [vec![it.name.clone(), cell(it.address.as_ref())], cells(it)].concat();
+                table(&[&["NODE", "ADDRESS"], &header[..]].concat(), nodes.iter().map(row))
+            }
+            false => {
+                let rows = folded(nodes.iter().map(|node| (node.name.clone(), cells(node))));
+                table(&[&["NODES"], &header[..]].concat(), rows)
+            }
+        })
+    }
+}
+
+#[derive(serde::Serialize)]
+struct Shown {
+    #[serde(flatten)]
+    node: Node,
+    #[serde(flatten)]
+    detail: serde_json::Map<String, serde_json::Value>,
+}
+
+#[derive(serde::Serialize)]
+struct NodeDrift<'a> {
+    node: &'a str,
+    #[serde(flatten)]
+    drift: &'a Drift,
+}
+
+impl Look {
+    async fn details(&self, link: &Link, with_facts: bool) -> anyhow::Result<Vec<NodeDetail>> {
+        let request = GetNodesRequest { nodes: self.nodes.join(","), with_facts };
+        Ok(call!(link, nodes_client::NodesClient, get_nodes, request)?.nodes)
+    }
+
+    /// A plain name gives one object, and any other hostlist an array.
+    async fn show(self, link: &Link) -> anyhow::Result<()> {
+        let details = self.details(link, self.output.format != Format::Table).await?;
+        let mut shown = Vec::new();
+        for detail in &details {
+            let node = detail.node.clone().unwrap_or_default();
+            let mut detail: serde_json::Map<_, _> = serde_json::from_value(serde_json::to_value(detail)?)?;
+            detail.shift_remove("node");
+            shown.push(Shown { node, detail });
+        }
+        let text = || details.iter().map(describe).collect::<Vec<_>>().join("\n\n");
+        match &shown[..] {
+            [one] if self.nodes == [one.node.name.as_str()] => self.output.print(one, text),
+            _ => self.output.print(&shown, text),
+        }
+    }
+
+    async fn diff(self, link: &Link) -> anyhow::Result<()> {
+        let details = self.details(link, false).await?;
+        let drifts = details.iter().flat_map(|detail| {
+            let node = detail.node.as_ref().map_or("", |node| &node.name);
+            detail.drift.iter().map(move |drift| NodeDrift { node, drift })
+        });
+        let drifts: Vec<_> = drifts.collect();
+        self.output.print(&drifts, || {
+            if drifts.is_empty() {
+                eprintln!("The observed hardware is the accepted one.");
+                return String::new();
+            }
+            let rows = drifts.iter().map(|NodeDrift { node, drift }| {
+                let Drift { what, accepted, observed, loss } = Drift::clone(drift);
+                ((*node).to_owned(), vec![what, accepted, observed, if loss { "drained" } else { "" }.to_owned()])
+            });
+            table(&["NODES", "WHAT", "ACCEPTED", "OBSERVED", "EFFECT"], folded(rows))
+        })
+    }
+}
+
+fn describe(detail: &NodeDetail) -> String {
+    let node = detail.node.clone().unwrap_or_default();
+    let one = |text: String| vec![text];
+    let labels: Vec<_> = node.labels.iter().map(|(key, value)| format!("{key}={value}")).collect();
+    let health = [Some(&node.health), node.reason.as_ref()].into_iter().flatten().cloned();
+    let conditions = detail.conditions.iter().map(|it| format!("{}: {}", it.severity, it.message));
+    let drift = detail.drift.iter().map(|it| format!("{}: {} -> {}", it.what, it.accepted, it.observed));
+    sheet([
+        ("Name", one(node.name.clone())),
+        ("State", one(node.state.clone())),
+        ("Health", one(health.collect::<Vec<_>>().join(": "))),
+        ("Waits for", detail.waiting_for.clone()),
+        ("Cluster", Vec::from_iter(node.cluster.clone())),
+        ("Role", one(role(&node))),
+        ("Slurm", Vec::from_iter(node.slurm_state.clone())),
+        ("Jobs", one(detail.jobs.join(", "))),
+        ("Address", Vec::from_iter(node.address.clone())),
+        ("Hardware", one(node.summary.clone())),
+        ("Features", one(node.features.join(","))),
+        ("SKUs", one(node.skus.join(", "))),
+        ("Labels", one(labels.join(", "))),
+        ("Agent", one(detail.agent_version.clone())),
+        ("Enrolled", one(detail.enrolled.clone())),
+        ("Conditions", conditions.collect()),
+        ("Drift", drift.collect()),
+        ("History", detail.history.iter().map(|it| format!("{} {}", it.at, it.change)).collect()),
+    ])
+}

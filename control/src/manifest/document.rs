@@ -1,0 +1,89 @@
+//! Reads one YAML document straight into its kind's type, so that an error keeps its line.
+
+use std::fmt;
+
+use muster_plan::resources::{Kind, Resource, suggestion};
+use serde::{
+    Deserialize, Deserializer,
+    de::{DeserializeSeed, IgnoredAny, IntoDeserializer, MapAccess, Visitor, value::MapAccessDeserializer},
+};
+use serde_path_to_error::Track;
+use serde_saphyr::{MessageFormatter, Spanned, UserMessageFormatter};
+
+pub struct Flaw {
+    /// In the document, from 1.
+    pub line: usize,
+    pub why: String,
+}
+
+#[derive(Deserialize)]
+struct Header {
+    kind: Option<Spanned<String>>,
+    api_version: Option<Spanned<String>>,
+}
+
+pub fn read(text: &str) -> Result<Resource, Flaw> {
+    let header: Header = serde_saphyr::from_str(text).map_err(|error| flaw(&error, ""))?;
+    let at = |word: &Spanned<String>, why| Flaw { line: word.referenced.line().max(1) as usize, why };
+    if let Some(version) = header.api_version.filter(|it| !it.value.eq_ignore_ascii_case("v1")) {
+        return Err(at(&version, format!("api_version {:?} is not known; use v1", version.value)));
+    }
+    let kind = header.kind.ok_or_else(|| {
+        let kinds: Vec<_> = Kind::ALL.iter().map(Kind::to_string).collect();
+        let line = text.lines().position(super::has_content).unwrap_or(0) + 1;
+        Flaw { line, why: format!("the key `kind` is missing: it is one of {}", kinds.join(", ")) }
+    })?;
+    let kind: Kind = kind.value.parse().map_err(|why| at(&kind, why))?;
+
+    let mut track = Track::new();
+    let resource = serde_saphyr::with_deserializer_from_str(text, |yaml| {
+        serde_path_to_error::Deserializer::new(yaml, &mut track).deserialize_map(Body(kind))
+    });
+    resource.map_err(|error| flaw(&error, &track.path().to_string()))
+}
+
+fn flaw(error: &serde_saphyr::Error, path: &str) -> Flaw {
+    let error = error.without_snippet();
+    let why = match (error, path) {
+        (serde_saphyr::Error::SerdeUnknownField { field, expected, .. }, _) => {
+            format!("unknown key `{field}`{}", suggestion(field, expected))
+        }
+        (_, "" | ".") => UserMessageFormatter.format_message(error).into_owned(),
+        _ => format!("{path}: {}", UserMessageFormatter.format_message(error)),
+    };
+    Flaw { line: error.location().map_or(1, |at| at.line().max(1) as usize), why }
+}
+
+struct Body(Kind);
+
+impl<'de> Visitor<'de> for Body {
+    type Value = Resource;
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("keys and values")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, keys: A) -> Result<Resource, A::Error> {
+        self.0.read(MapAccessDeserializer::new(WithoutHeader(keys)))
+    }
+}
+
+struct WithoutHeader<A>(A);
+
+impl<'de, A: MapAccess<'de>> MapAccess<'de> for WithoutHeader<A> {
+    type Error = A::Error;
+
+    fn next_key_seed<K: DeserializeSeed<'de>>(&mut self, seed: K) -> Result<Option<K::Value>, A::Error> {
+        while let Some(key) = self.0.next_key::<String>()? {
+            if key != "kind" && key != "api_version" {
+                return seed.deserialize(key.into_deserializer()).map(Some);
+            }
+            self.0.next_value::<IgnoredAny>()?;
+        }
+        Ok(None)
+    }
+
+    fn next_value_seed<V: DeserializeSeed<'de>>(&mut self, seed: V) -> Result<V::Value, A::Error> {
+        self.0.next_value_seed(seed)
+    }
+}

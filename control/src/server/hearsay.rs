@@ -1,0 +1,142 @@
+//! What a node says, made into checked and bounded types before the state sees it.
+
+use std::{collections::HashMap, sync::Arc};
+
+use muster_plan::{
+    inventory::{CheckResult, Condition, Host, Job, Progress, Report, Severity, SlurmNode},
+    names::NodeName,
+    slurm::HostPaths,
+};
+use muster_proto::v1;
+
+use crate::{
+    error::{Error, Result},
+    state::{
+        nodes::Measured,
+        sessions::{Greeting, News},
+    },
+};
+
+const MAX_LINE_CHARS: usize = 1000;
+const MAX_OUTPUT_CHARS: usize = 64 * 1024;
+const MAX_LIST: usize = 64;
+/// Names in one report, over all its node states and jobs.
+const MAX_REPORTED_NAMES: usize = 4_000_000;
+
+fn line(text: &str) -> String {
+    text.chars().take(MAX_LINE_CHARS).map(|c| if c.is_control() { ' ' } else { c }).collect()
+}
+
+fn optional_line(text: &str) -> Option<String> {
+    (!text.is_empty()).then(|| line(text))
+}
+
+fn lines(texts: &[String]) -> Vec<String> {
+    texts.iter().take(MAX_LIST).map(|text| line(text)).collect()
+}
+
+fn output(text: &str) -> String {
+    text.chars().filter(|c| !c.is_control() || "\n\t".contains(*c)).take(MAX_OUTPUT_CHARS).collect()
+}
+
+pub fn greeting(hello: v1::Hello) -> Result<Greeting> {
+    let address = (!hello.address.is_empty()).then(|| hello.address.parse()).transpose();
+    let address = address
+        .map_err(|_| Error::Invalid(format!("{:?} is not an IP address", line(&hello.address))))?;
+    Ok(Greeting {
+        host: host(&hello.host.unwrap_or_default(), &hello.name)?,
+        name: hello.name,
+        agent_version: line(&hello.agent_version),
+        boot_id: line(&hello.boot_id),
+        measured: Measured::new(hello.facts)?,
+        conditions: conditions(hello.health.unwrap_or_default()),
+        address,
+    })
+}
+
+fn host(host: &v1::Host, name: &str) -> Result<Host> {
+    // Slurm compares the short host name. A managed host is about to take the node's.
+    let short = host.hostname.split('.').next().unwrap_or_default();
+    Ok(Host {
+        managed: host.managed,
+        systemd: host.systemd,
+        user: host.user.parse()?,
+        hostname: if host.managed { name.parse() } else { short.parse().or_else(|_| name.parse()) }?,
+        paths: HostPaths {
+            config_dir: host.config_dir.parse()?,
+            state_dir: host.state_dir.parse()?,
+            run_dir: host.run_dir.parse()?,
+            log_dir: host.log_dir.parse()?,
+            munge_socket: host.munge_socket.parse()?,
+        },
+    })
+}
+
+pub fn conditions(mut health: v1::Health) -> Vec<Condition> {
+    use v1::condition::Severity as Wire;
+    // The worst must survive the cut.
+    health.conditions.sort_by_key(|condition| std::cmp::Reverse(condition.severity()));
+    let conditions = health.conditions.iter().take(MAX_LIST).map(|condition| Condition {
+        severity: match condition.severity() {
+            Wire::Warning => Severity::Warning,
+            Wire::NotReady => Severity::NotReady,
+            Wire::Fault => Severity::Fault,
+        },
+        check: line(&condition.check),
+        message: line(&condition.message),
+        reboot_mends: condition.reboot_mends,
+    });
+    conditions.collect()
+}
+
+pub fn status(status: v1::Status) -> News {
+    let progress = Progress {
+        generation: status.generation,
+        cluster_id: optional_line(&status.cluster_id),
+        waiting_for: lines(&status.waiting_for),
+        config_error: optional_line(&status.config_error),
+    };
+    News::Status { progress, ssh_host_keys: lines(&status.ssh_host_keys) }
+}
+
+pub fn report(report: v1::SlurmReport) -> Result<Report> {
+    let mut budget = MAX_REPORTED_NAMES;
+    let mut names = |hostlist: &str| -> Result<Vec<NodeName>> {
+        let names = muster_hostlist::expand(hostlist)?;
+        budget = budget.checked_sub(names.len()).ok_or_else(|| {
+            Error::Invalid(format!("the report names more than {MAX_REPORTED_NAMES} nodes"))
+        })?;
+        Ok(names.iter().map(|name| name.parse()).collect::<Result<_, _>>()?)
+    };
+    let mut nodes = HashMap::new();
+    for states in &report.nodes {
+        let node = SlurmNode {
+            state: Arc::from(line(&states.state)),
+            reason: Arc::from(line(&states.reason)),
+            drained: states.drain,
+            up: states.up,
+            jobs: Vec::new(),
+        };
+        nodes.extend(names(&states.nodes)?.into_iter().map(|name| (name, node.clone())));
+    }
+    let mut jobs = Vec::new();
+    for job in &report.jobs {
+        for name in names(&job.nodes)? {
+            nodes.entry(name).or_default().jobs.push(jobs.len());
+        }
+        jobs.push(Job { id: line(&job.id), user: line(&job.user), partition: line(&job.partition) });
+    }
+    let checks = report.checks.map(|checks| CheckResult {
+        round: checks.round,
+        output: output(&checks.output),
+        error: optional_line(&checks.error),
+    });
+    Ok(Report {
+        generation: report.generation,
+        error: optional_line(&report.error),
+        nodes,
+        jobs,
+        pending_jobs: report.pending_jobs.into_iter().collect(),
+        checks,
+    })
+}

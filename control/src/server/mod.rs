@@ -1,0 +1,150 @@
+//! Starts and stops the control plane: the store, the CA, the listener and the executors.
+
+mod enroll;
+mod grpc;
+mod hearsay;
+pub mod listen;
+mod session;
+mod settings;
+
+use std::{
+    fs::{DirBuilder, File, TryLockError},
+    net::SocketAddr,
+    os::unix::fs::DirBuilderExt,
+    path::Path,
+    sync::Arc,
+};
+
+use anyhow::{Context, bail};
+use tokio::{
+    signal::unix::{SignalKind, signal},
+    task::JoinSet,
+};
+
+pub use self::settings::{DEFAULT_STATE_DIR, Settings};
+use crate::{
+    ca::{Ca, StoredCa},
+    client::Config,
+    executors,
+    state::{Hub, State, Tables, credentials::Scope},
+    store::{Store, sqlite},
+    vault::Vault,
+};
+
+pub const ADMIN_CONFIG: &str = "admin.toml";
+const CA: &str = "current";
+
+/// What every request and executor is given.
+pub struct Control {
+    pub hub: Hub,
+    pub ca: Ca,
+    pub settings: Settings,
+    /// Where clients on other machines reach the gRPC listener.
+    pub endpoint: String,
+}
+
+pub struct Server {
+    pub control: Arc<Control>,
+    pub address: SocketAddr,
+    tasks: JoinSet<anyhow::Result<()>>,
+    _lock: File,
+}
+
+/// Holds the directory for this process, creating it if need be.
+pub fn lock_state_dir(dir: &Path) -> anyhow::Result<File> {
+    let lock = (DirBuilder::new().recursive(true).mode(0o700).create(dir))
+        .and_then(|()| File::create(dir.join("server.lock")))
+        .with_context(|| format!("cannot use the state directory {}", dir.display()))?;
+    match lock.try_lock() {
+        Ok(()) => Ok(lock),
+        Err(TryLockError::WouldBlock) => bail!("another server is using {}", dir.display()),
+        Err(TryLockError::Error(error)) => Err(error).context("cannot lock the state directory"),
+    }
+}
+
+impl Server {
+    pub async fn start(settings: Settings) -> anyhow::Result<Self> {
+        let lock = lock_state_dir(&settings.state_dir)?;
+        let store = sqlite::Sqlite::open(&settings.state_dir.join(sqlite::FILE))?;
+        let (hub, ca) = open(&settings.state_dir, Box::new(store))?;
+        let listener = listen::bind(settings.listen)?;
+        let address = listener.local_addr()?;
+        let endpoint = settings.endpoint(address)?;
+        let control = Arc::new(Control { hub, ca, settings, endpoint });
+        write_admin_config(&control, address).await?;
+
+        let mut tasks = JoinSet::new();
+        tasks.spawn(grpc::serve(control.clone(), listener));
+        executors::spawn(&control, &mut tasks);
+        tracing::info!("listening on {address}");
+        Ok(Self { control, address, tasks, _lock: lock })
+    }
+
+    /// Returns when any part has failed, with the cause.
+    pub async fn failure(&mut self) -> anyhow::Error {
+        loop {
+            tokio::select! {
+                () = self.control.hub.stopped() => return anyhow::anyhow!("the writer has ended"),
+                Some(ended) = self.tasks.join_next() => match ended {
+                    Ok(Ok(())) => {}
+                    Ok(Err(error)) => return error,
+                    Err(panic) => return panic.into(),
+                },
+            }
+        }
+    }
+
+    pub async fn stop(mut self) {
+        self.tasks.shutdown().await;
+        self.control.hub.stop().await;
+    }
+}
+
+/// Catches SIGINT and SIGTERM from now on, and is ready once either has come.
+pub fn stop_signal() -> anyhow::Result<impl Future<Output = ()>> {
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut terminate = signal(SignalKind::terminate())?;
+    Ok(async move {
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+    })
+}
+
+fn open(dir: &Path, mut store: Box<dyn Store>) -> anyhow::Result<(Hub, Ca)> {
+    let mut tables = Tables::load(store.load()?)?;
+    let is_new = !tables.authorities.contains_key(CA);
+    let vault = Vault::open(dir, is_new)?;
+    if is_new {
+        tables.authorities.insert(CA, StoredCa::generate(&vault)?);
+        store.commit(&tables.changes()).context("cannot store the new CA")?;
+        tables.settle();
+    }
+    let ca = tables.authorities[CA].open(&vault)?;
+    let state = State::new(tables, Arc::new(vault), ca.fingerprint.clone())?;
+    Ok((Hub::start(state, store), ca))
+}
+
+/// Whoever holds the state directory is the admin, so a lost or revoked key is replaced at a start.
+async fn write_admin_config(control: &Control, mut address: SocketAddr) -> anyhow::Result<()> {
+    let path = control.settings.state_dir.join(ADMIN_CONFIG);
+    let old = Config::read(&path).ok();
+    let old_key = old.as_ref().map(|config| config.api_key.clone());
+    let api_key = (control.hub)
+        .write(|state| {
+            Ok(old_key.filter(|key| state.authenticate(key).is_ok()).unwrap_or_else(|| {
+                state.create_key("admin", Scope::Admin).expose()
+            }))
+        })
+        .await?;
+    if address.ip().is_unspecified() {
+        address.set_ip(std::net::Ipv4Addr::LOCALHOST.into());
+    }
+    let server = control.settings.advertise.clone().unwrap_or_else(|| address.to_string());
+    let config = Config { server, api_key };
+    if old.as_ref() != Some(&config) {
+        config.write(&path)?;
+    }
+    Ok(())
+}

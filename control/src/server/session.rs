@@ -1,0 +1,182 @@
+//! One node's stream. A node that reads slowly is only ever sent its newest assignment.
+
+use std::{
+    collections::{HashMap, HashSet},
+    pin::Pin,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
+    time::Duration,
+};
+
+use muster_proto::v1::{
+    AgentMessage, ControlMessage, ExecRequest, ExecResult, Welcome, agent_message::Kind as Up,
+    agent_server::Agent, control_message::Kind as Down,
+};
+use tokio::{
+    sync::{mpsc, oneshot},
+    time::timeout,
+};
+use tokio_stream::{Stream, wrappers::ReceiverStream};
+use tonic::{Request, Response, Status, Streaming};
+
+use super::{Control, grpc::Peer, hearsay};
+use crate::{
+    api::Grpc,
+    ca::NodeKey,
+    clock,
+    error::{Error, Result},
+    state::{
+        nodes::Measured,
+        sessions::{self, News, Opened},
+    },
+};
+
+const HELLO_TIMEOUT: Duration = Duration::from_secs(30);
+/// A node that takes nothing for this long is cut off.
+const SEND_TIMEOUT: Duration = Duration::from_secs(120);
+
+/// The session stays in the state for as long as this lives.
+struct Presence {
+    control: Arc<Control>,
+    key: Arc<NodeKey>,
+    id: u64,
+}
+
+impl Drop for Presence {
+    fn drop(&mut self) {
+        let (id, key) = (self.id, self.key.clone());
+        self.control.hub.tell(move |state| state.close_session(id, &key.digest));
+    }
+}
+
+#[tonic::async_trait]
+impl Agent for Grpc {
+    type SessionStream = Pin<Box<dyn Stream<Item = Result<ControlMessage, Status>> + Send>>;
+
+    async fn session(
+        &self,
+        request: Request<Streaming<AgentMessage>>,
+    ) -> Result<Response<Self::SessionStream>, Status> {
+        static LAST_ID: AtomicU64 = AtomicU64::new(0);
+        let Peer { address, key } = Peer::of(&request);
+        let key = key.ok_or_else(sessions::not_enrolled)?;
+        let mut incoming = request.into_inner();
+        let first = timeout(HELLO_TIMEOUT, incoming.message()).await;
+        let Some(AgentMessage { kind: Some(Up::Hello(hello)) }) = first.unwrap_or(Ok(None))? else {
+            return Err(Status::failed_precondition("a session must open with a Hello"));
+        };
+        let greeting = hearsay::greeting(hello)?;
+
+        let id = LAST_ID.fetch_add(1, Ordering::Relaxed);
+        let presence = Presence { control: self.0.clone(), key: key.clone(), id };
+        let opened =
+            self.0.hub.write(move |state| state.open_session(id, &key.digest, address, greeting)).await?;
+        let (outgoing, sent) = mpsc::channel(1);
+        let mut session =
+            Session { presence, opened, outgoing, carried: HashSet::new(), execs: HashMap::new() };
+        tokio::spawn(async move {
+            if let Err(error) = session.run(incoming).await {
+                tracing::debug!(node = %session.opened.name, "session ended: {error}");
+                drop(session.presence);
+                timeout(SEND_TIMEOUT, session.outgoing.send(Err(error.into()))).await.ok();
+            }
+        });
+        Ok(Response::new(Box::pin(ReceiverStream::new(sent))))
+    }
+}
+
+struct Session {
+    presence: Presence,
+    opened: Opened,
+    outgoing: mpsc::Sender<Result<ControlMessage, Status>>,
+    /// The digests of the last assignment's blobs, which the agent still has.
+    carried: HashSet<String>,
+    execs: HashMap<u64, oneshot::Sender<ExecResult>>,
+}
+
+impl Session {
+    async fn run(&mut self, mut incoming: Streaming<AgentMessage>) -> Result<()> {
+        self.send(Down::Welcome(Welcome { unix_millis: clock::now().0 })).await?;
+        loop {
+            tokio::select! {
+                message = incoming.message() => match message {
+                    // Boxed, so that an idle session does not hold the memory for handling one.
+                    Ok(Some(AgentMessage { kind: Some(kind) })) => Box::pin(self.hear(kind)).await?,
+                    Ok(Some(_)) => {}
+                    Ok(None) => return Ok(()),
+                    Err(status) => return Err(Error::Unavailable(status.message().to_owned())),
+                },
+                changed = self.opened.orders.changed() => match changed {
+                    Ok(()) => Box::pin(self.send_orders()).await?,
+                    Err(_) => return Err(self.why_ended().await),
+                },
+                Some(request) = self.opened.requests.recv() => Box::pin(self.ask(request)).await?,
+                () = self.outgoing.closed() => return Ok(()),
+            }
+        }
+    }
+
+    async fn why_ended(&self) -> Error {
+        let key = self.presence.key.clone();
+        let is_known = self.presence.control.hub.read(move |state| {
+            state.node_with_key(&key.digest).map(drop).ok_or_else(sessions::not_enrolled)
+        });
+        let replaced = Error::Unavailable("a newer session of this node has replaced this one".into());
+        is_known.await.err().unwrap_or(replaced)
+    }
+
+    async fn send(&self, kind: Down) -> Result<()> {
+        let sent = self.outgoing.send_timeout(Ok(ControlMessage { kind: Some(kind) }), SEND_TIMEOUT);
+        sent.await.map_err(|_| Error::Unavailable("the agent does not read".to_owned()))
+    }
+
+    async fn send_orders(&mut self) -> Result<()> {
+        let Some(orders) = self.opened.orders.borrow_and_update().clone() else { return Ok(()) };
+        let mut assignment = orders.0.clone();
+        let needed = assignment.blobs.iter().map(|blob| blob.digest.clone()).collect();
+        let carried = std::mem::replace(&mut self.carried, needed);
+        assignment.blobs.retain(|blob| !carried.contains(&blob.digest));
+        self.send(Down::Assignment(assignment)).await
+    }
+
+    async fn ask(&mut self, request: sessions::Request) -> Result<()> {
+        match request {
+            sessions::Request::Send(kind) => self.send(kind).await,
+            sessions::Request::Exec(request, reply) => {
+                static LAST_ID: AtomicU64 = AtomicU64::new(0);
+                let id = LAST_ID.fetch_add(1, Ordering::Relaxed);
+                self.execs.retain(|_, reply| !reply.is_closed());
+                self.execs.insert(id, reply);
+                self.send(Down::Exec(ExecRequest { id, ..request })).await
+            }
+        }
+    }
+
+    async fn hear(&mut self, message: Up) -> Result<()> {
+        let Presence { control, key, id } = &self.presence;
+        let (id, name) = (*id, self.opened.name.clone());
+        let news = match message {
+            Up::Facts(facts) => News::Facts(Measured::new(Some(facts))?),
+            Up::Health(health) => News::Health(hearsay::conditions(health)),
+            Up::Status(status) => hearsay::status(status),
+            Up::Slurm(report) => News::Slurm(hearsay::report(report)?),
+            Up::Hello(_) => return Err(Error::Invalid("a session has one Hello".to_owned())),
+            Up::Renew(_) => {
+                let certificate = control.ca.certify_node(&name, key, control.settings.certificate_life)?;
+                return self.send(Down::Certificate(certificate)).await;
+            }
+            Up::ExecResult(result) => {
+                self.execs.remove(&result.id).map(|reply| reply.send(result));
+                return Ok(());
+            }
+        };
+        // Waiting for the commit also keeps one node from filling the writer's queue.
+        let heard = control.hub.write(move |state| {
+            state.hear(id, &name, news);
+            Ok(())
+        });
+        heard.await
+    }
+}

@@ -1,0 +1,139 @@
+//! Join tokens and API keys. Only their hashes are kept.
+
+use aws_lc_rs::constant_time::verify_slices_are_equal;
+use muster_plan::{names::Name, units::Timestamp};
+use muster_proto::{
+    credential::{Credential, Kind},
+    digest,
+};
+use serde::{Deserialize, Serialize};
+
+use super::State;
+use crate::{
+    clock,
+    error::{Error, Result},
+};
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct JoinToken {
+    hash: String,
+    pub expires: Timestamp,
+    pub uses: Option<u32>,
+    pub used: u32,
+    pub revoked: bool,
+    pub created_by: String,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct ApiKey {
+    hash: String,
+    pub name: String,
+    pub scope: Scope,
+    pub created: Timestamp,
+}
+
+/// What a key opens.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Scope {
+    Admin,
+    Project(Name),
+    Cluster(Name),
+}
+
+/// Who is asking, as proved by an API key.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Caller {
+    pub name: String,
+    pub scope: Scope,
+}
+
+impl Caller {
+    /// For work that the control plane's own host asks for.
+    pub fn admin(name: &str) -> Self {
+        Self { name: name.to_owned(), scope: Scope::Admin }
+    }
+
+    pub fn is_admin(&self) -> bool {
+        self.scope == Scope::Admin
+    }
+
+    pub fn sees(&self, cluster: &Name, project: Option<&Name>) -> bool {
+        match &self.scope {
+            Scope::Admin => true,
+            Scope::Project(own) => project == Some(own),
+            Scope::Cluster(own) => cluster == own,
+        }
+    }
+}
+
+/// The secrets are random and long, so a fast hash is enough.
+fn hash(credential: &Credential) -> String {
+    digest(credential.secret.as_bytes())
+}
+
+fn opens(credential: &Credential, stored_hash: &str) -> bool {
+    verify_slices_are_equal(hash(credential).as_bytes(), stored_hash.as_bytes()).is_ok()
+}
+
+fn parse(text: &str, wanted: Kind) -> Result<Credential> {
+    match text.parse::<Credential>() {
+        Ok(credential) if credential.kind == wanted => Ok(credential),
+        Ok(other) => Err(Error::Unauthenticated(format!("expected {wanted}, got {}", other.kind))),
+        Err(error) => Err(Error::Unauthenticated(error.to_string())),
+    }
+}
+
+impl JoinToken {
+    pub fn state(&self, now: Timestamp) -> &'static str {
+        if self.revoked {
+            "revoked"
+        } else if self.uses.is_some_and(|uses| self.used >= uses) {
+            "spent"
+        } else if now >= self.expires {
+            "expired"
+        } else {
+            "valid"
+        }
+    }
+}
+
+impl State {
+    pub fn create_token(&mut self, expires: Timestamp, uses: Option<u32>, by: &str) -> Credential {
+        const KEPT_AFTER_EXPIRY_SECONDS: u64 = 30 * 86_400;
+        let now = clock::now();
+        self.tables.tokens.retain(|_, it| now < it.expires.plus_seconds(KEPT_AFTER_EXPIRY_SECONDS));
+        let credential = Credential::generate(Kind::JoinToken, &self.ca_fingerprint);
+        let (hash, created_by) = (hash(&credential), by.to_owned());
+        let token = JoinToken { hash, expires, uses, used: 0, revoked: false, created_by };
+        self.tables.tokens.insert(&credential.id, token);
+        credential
+    }
+
+    /// The id of the join token, if it may admit one more node.
+    pub fn check_token(&self, text: &str) -> Result<String> {
+        let credential = parse(text, Kind::JoinToken)?;
+        let token = self.tables.tokens.get(&credential.id).filter(|it| opens(&credential, &it.hash));
+        match token.map_or("not valid", |token| token.state(clock::now())) {
+            "valid" => Ok(credential.id),
+            state => Err(Error::Unauthenticated(format!(
+                "the join token is {state}; `muster token create` makes a new one"
+            ))),
+        }
+    }
+
+    pub fn create_key(&mut self, name: &str, scope: Scope) -> Credential {
+        let credential = Credential::generate(Kind::ApiKey, &self.ca_fingerprint);
+        let (hash, name, created) = (hash(&credential), name.to_owned(), clock::now());
+        self.tables.keys.insert(&credential.id, ApiKey { hash, name, scope, created });
+        credential
+    }
+
+    pub fn authenticate(&self, text: &str) -> Result<Caller> {
+        let credential = parse(text, Kind::ApiKey)?;
+        let key = self.tables.keys.get(&credential.id).filter(|it| opens(&credential, &it.hash));
+        key.map(|key| Caller { name: key.name.clone(), scope: key.scope.clone() }).ok_or_else(|| {
+            Error::Unauthenticated("the API key is not valid, or was revoked".to_owned())
+        })
+    }
+}

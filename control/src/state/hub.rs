@@ -1,0 +1,183 @@
+//! The one writer. It owns the state, runs others' closures on it, commits in groups, and answers
+//! only after the commit. Reads see nothing that is not committed.
+
+use std::{
+    sync::mpsc::{self, RecvTimeoutError},
+    thread,
+    time::{Duration, Instant},
+};
+
+use tokio::sync::{oneshot, watch};
+
+use super::State;
+use crate::{
+    clock,
+    error::{Error, Result},
+    store::Store,
+};
+
+const LARGEST_BATCH: usize = 1000;
+/// Observations wait this many times as long as the last plan took, which caps planning's share
+/// of the writer's time however many nodes report at once.
+const PLANNING_PAUSE: u32 = 4;
+const RETRY_COMMIT: Duration = Duration::from_secs(1);
+
+type Answer = Box<dyn FnOnce(Result<()>) + Send>;
+type Read = Box<dyn FnOnce(&State) + Send>;
+
+enum Job {
+    Read(Read),
+    Write(Box<dyn FnOnce(&mut State) -> Option<Answer> + Send>),
+    Stop,
+}
+
+#[derive(Clone)]
+pub struct Hub {
+    jobs: mpsc::Sender<Job>,
+    changes: watch::Receiver<u64>,
+}
+
+fn stopping<E>(_: E) -> Error {
+    Error::Unavailable("the control plane is stopping".to_owned())
+}
+
+impl Hub {
+    pub fn start(state: State, store: Box<dyn Store>) -> Self {
+        let (jobs, queue) = mpsc::channel();
+        let (changed, changes) = watch::channel(0);
+        let now = Instant::now();
+        let writer = Writer { state, store, changed, may_plan_at: now, failing_until: now };
+        thread::spawn(move || writer.run(&queue));
+        Self { jobs, changes }
+    }
+
+    pub async fn read<T: Send + 'static>(
+        &self,
+        look: impl FnOnce(&State) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let (reply, replied) = oneshot::channel();
+        let job = Job::Read(Box::new(|state| drop(reply.send(look(state)))));
+        self.jobs.send(job).map_err(stopping)?;
+        replied.await.map_err(stopping)?
+    }
+
+    /// `change` must refuse before it changes anything.
+    pub async fn write<T: Send + 'static>(
+        &self,
+        change: impl FnOnce(&mut State) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let (reply, replied) = oneshot::channel();
+        let job = Job::Write(Box::new(|state| {
+            let result = change(state);
+            Some(Box::new(|committed: Result<()>| drop(reply.send(committed.and(result)))))
+        }));
+        self.jobs.send(job).map_err(stopping)?;
+        replied.await.map_err(stopping)?
+    }
+
+    /// A write that nobody waits for.
+    pub fn tell(&self, change: impl FnOnce(&mut State) + Send + 'static) {
+        let job = Job::Write(Box::new(|state| {
+            change(state);
+            None
+        }));
+        self.jobs.send(job).ok();
+    }
+
+    /// Ticks after each plan and each commit, and closes when the writer ends.
+    pub fn changes(&self) -> watch::Receiver<u64> {
+        self.changes.clone()
+    }
+
+    /// Finishes what is queued, and closes the store and every session.
+    pub async fn stop(&self) {
+        self.jobs.send(Job::Stop).ok();
+        self.stopped().await;
+    }
+
+    pub async fn stopped(&self) {
+        self.changes().wait_for(|_| false).await.ok();
+    }
+}
+
+struct Writer {
+    state: State,
+    store: Box<dyn Store>,
+    /// Dropped last, so that its closing means that the store is closed.
+    changed: watch::Sender<u64>,
+    may_plan_at: Instant,
+    failing_until: Instant,
+}
+
+impl Writer {
+    fn run(mut self, queue: &mpsc::Receiver<Job>) {
+        loop {
+            let first = match self.idle_time().map_or_else(
+                || queue.recv().map_err(RecvTimeoutError::from),
+                |time| queue.recv_timeout(time),
+            ) {
+                Ok(job) => Some(job),
+                Err(RecvTimeoutError::Timeout) => None,
+                Err(RecvTimeoutError::Disconnected) => return,
+            };
+            let (mut answers, mut reads, mut stops) = (Vec::new(), Vec::new(), false);
+            for job in first.into_iter().chain(queue.try_iter().take(LARGEST_BATCH)) {
+                match job {
+                    Job::Read(look) => reads.push(look),
+                    Job::Write(change) => answers.extend(change(&mut self.state)),
+                    Job::Stop => stops = true,
+                }
+            }
+            let committed = self.plan_and_commit();
+            answers.into_iter().for_each(|answer| answer(committed.clone()));
+            reads.into_iter().for_each(|look| look(&self.state));
+            if stops {
+                return;
+            }
+        }
+    }
+
+    /// How long there is nothing to plan.
+    fn idle_time(&self) -> Option<Duration> {
+        let now = Instant::now();
+        let due = match self.state.replan {
+            super::Replan::Now => now,
+            super::Replan::Soon => self.may_plan_at,
+            super::Replan::No => {
+                let millis = self.state.outlook.wake_at()?.0.saturating_sub(clock::now().0);
+                self.may_plan_at.max(now + Duration::from_millis(millis))
+            }
+        };
+        Some(due.max(self.failing_until).saturating_duration_since(now))
+    }
+
+    fn plan_and_commit(&mut self) -> Result<()> {
+        let started = Instant::now();
+        let plans = self.idle_time() == Some(Duration::ZERO);
+        if plans {
+            self.state.make_plan();
+        }
+        let planning = started.elapsed();
+
+        let changes = self.state.tables.changes();
+        if !changes.is_empty()
+            && let Err(error) = self.store.commit(&changes)
+        {
+            tracing::error!("cannot commit: {error:#}");
+            self.state.roll_back();
+            self.failing_until = Instant::now() + RETRY_COMMIT;
+            let why = format!("the control plane cannot write to its store: {error:#}");
+            return Err(Error::Unavailable(why));
+        }
+        self.state.tables.settle();
+        if plans {
+            let started = Instant::now();
+            self.state.publish();
+            self.may_plan_at = Instant::now() + (planning + started.elapsed()) * PLANNING_PAUSE;
+        }
+        if plans || !changes.is_empty() {
+            self.changed.send_modify(|count| *count += 1);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,94 @@
+//! Turns the difference between two plans into events.
+
+use muster_hostlist::fold;
+use muster_plan::{
+    names::{Name, NodeName},
+    planner::{ClusterOutlook, ClusterPlan, ClusterState, Outlook, Plan},
+};
+
+use super::{State, events::Event};
+
+pub fn record_changes(state: &mut State, old_plan: &Plan, old_outlook: &Outlook) {
+    let mut events = Vec::new();
+    let nothing = ClusterPlan::default();
+    for (name, new) in &state.plan.clusters {
+        let old = old_plan.clusters.get(name).unwrap_or(&nothing);
+        let journal = Journal { state, name, old, new };
+        journal.members(&mut events);
+        journal.faults(&mut events);
+        journal.config(&mut events);
+        // With no earlier outlook the server has just started, and nothing has happened.
+        if let Some(before) = old_outlook.clusters.get(name) {
+            journal.outlook(before, &state.outlook.clusters[name], &mut events);
+        }
+    }
+    events.into_iter().for_each(|event| state.record(event));
+}
+
+struct Journal<'a> {
+    state: &'a State,
+    name: &'a Name,
+    old: &'a ClusterPlan,
+    new: &'a ClusterPlan,
+}
+
+impl Journal<'_> {
+    fn event(&self, action: &str, message: String) -> Event {
+        self.state.cluster_event(self.name, action, message)
+    }
+
+    fn members(&self, events: &mut Vec<Event>) {
+        let (old, new) = (&self.old.members, &self.new.members);
+        if old.keys().eq(new.keys()) {
+            return;
+        }
+        for (of, not_of, action, verb) in
+            [(new, old, "node.allocated", "joined"), (old, new, "node.released", "left")]
+        {
+            let nodes: Vec<_> = of.keys().filter(|name| !not_of.contains_key(name)).collect();
+            if !nodes.is_empty() {
+                let message = format!("{} {verb} {}", fold(&nodes), self.name);
+                events.push(self.event(action, message).on(&nodes));
+            }
+        }
+    }
+
+    fn faults(&self, events: &mut Vec<Event>) {
+        let is_drained = |plan: &ClusterPlan, node: &NodeName| {
+            plan.faults.get(node).is_some_and(|fault| fault.draining)
+        };
+        for (node, fault) in &self.new.faults {
+            let (action, message) = match (is_drained(self.old, node), fault.draining) {
+                (false, true) => ("node.drained", format!("{node} is drained: {}", fault.reason)),
+                (true, false) => ("node.resumed", format!("{node} is well again, and resumes")),
+                _ => continue,
+            };
+            events.push(self.event(action, message).on(&[node]).alert());
+        }
+    }
+
+    fn config(&self, events: &mut Vec<Event>) {
+        if let Some(refused) = &self.new.refused
+            && self.old.refused.as_ref().is_none_or(|old| old.error != refused.error)
+        {
+            let message = format!("slurmctld refused {}'s config: {}", self.name, refused.error);
+            events.push(self.event("cluster.config_refused", message).alert());
+        }
+        if self.new.checks.ever_passed && !self.old.checks.ever_passed {
+            events.push(self.event("cluster.ready", format!("{} is ready", self.name)));
+        }
+    }
+
+    fn outlook(&self, old: &ClusterOutlook, new: &ClusterOutlook, events: &mut Vec<Event>) {
+        if old.past_breaker.is_empty() && !new.past_breaker.is_empty() {
+            let nodes = fold(&new.past_breaker);
+            let message = format!("too many faults in {}: {nodes} not drained", self.name);
+            events.push(self.event("cluster.breaker", message).on(&new.past_breaker).alert());
+        }
+        if old.state == ClusterState::Ready && new.state == ClusterState::Degraded {
+            let member = new.members.iter().next().map(|(node, why)| format!("{node}: {why}"));
+            let why = member.or_else(|| new.waits.first().cloned()).unwrap_or_default();
+            events.push(self.event("cluster.degraded", format!("{} is degraded: {why}", self.name)));
+        }
+    }
+}

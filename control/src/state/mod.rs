@@ -1,0 +1,157 @@
+//! All that the control plane knows. Only the [`Hub`]'s thread ever holds it.
+
+pub mod credentials;
+pub mod events;
+mod hub;
+pub mod identity;
+mod journal;
+pub mod nodes;
+pub mod publish;
+pub mod secrets;
+pub mod sessions;
+pub mod table;
+mod tables;
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+};
+
+pub use hub::Hub;
+use muster_plan::{
+    intent::Intent,
+    inventory::{Inventory, Report},
+    names::{Name, NodeName},
+    planner::{self, ClusterPlan, Member, Outlook, Plan, World},
+    units::Timestamp,
+};
+use muster_proto::v1::GitStatus;
+pub use tables::Tables;
+
+use crate::{clock, vault::Vault};
+
+pub struct State {
+    pub tables: Tables,
+    pub vault: Arc<Vault>,
+    pub ca_fingerprint: String,
+    pub started: Timestamp,
+
+    // Made from the tables.
+    pub intent: Intent,
+    pub plan: Plan,
+    pub inventory: Inventory,
+    index: identity::Index,
+
+    // Never stored.
+    pub outlook: Outlook,
+    pub reports: BTreeMap<Name, Report>,
+    pub sessions: HashMap<NodeName, sessions::Session>,
+    pub hook_errors: HashMap<Name, String>,
+    pub git: Option<GitStatus>,
+    rendered: publish::Cache,
+    replan: Replan,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Replan {
+    No,
+    /// With whatever else is observed meanwhile.
+    Soon,
+    /// Before the answer, so that its reader sees the effect.
+    Now,
+}
+
+impl State {
+    pub fn new(tables: Tables, vault: Arc<Vault>, ca_fingerprint: String) -> anyhow::Result<Self> {
+        let mut state = Self {
+            intent: tables.intent()?,
+            plan: tables.plan()?,
+            tables,
+            vault,
+            ca_fingerprint,
+            started: clock::now(),
+            inventory: Inventory::new(),
+            index: identity::Index::default(),
+            outlook: Outlook::default(),
+            reports: BTreeMap::new(),
+            sessions: HashMap::new(),
+            hook_errors: HashMap::new(),
+            git: None,
+            rendered: publish::Cache::default(),
+            replan: Replan::Now,
+        };
+        state.load_inventory()?;
+        Ok(state)
+    }
+
+    pub fn plan_soon(&mut self) {
+        self.replan = self.replan.max(Replan::Soon);
+    }
+
+    pub fn plan_now(&mut self) {
+        self.replan = Replan::Now;
+    }
+
+    /// The only way in which intent changes.
+    pub fn set_intent(&mut self, intent: Intent) {
+        self.tables.put_intent(&intent);
+        let old = std::mem::replace(&mut self.intent, intent);
+        if old.resources.machines != self.intent.resources.machines {
+            self.take_declarations();
+        }
+        self.settle_cluster_secrets();
+        self.plan_now();
+    }
+
+    /// What the planner would see under `intent`.
+    pub fn world<'a>(&'a self, intent: &'a Intent) -> World<'a> {
+        World { intent, nodes: &self.inventory, reports: &self.reports, now: clock::now() }
+    }
+
+    pub fn membership(&self, node: &NodeName) -> Option<(&Name, &ClusterPlan, &Member)> {
+        let mut clusters = self.plan.clusters.iter();
+        clusters.find_map(|(name, cluster)| Some((name, cluster, cluster.members.get(node)?)))
+    }
+
+    /// Ends a deletion, once the cluster holds no machine and its hook has run.
+    pub fn forget_cluster(&mut self, name: &Name) {
+        self.record(self.cluster_event(name, "cluster.deleted", format!("{name} is deleted")));
+        let mut intent = self.intent.clone();
+        intent.deployments.remove(name);
+        self.set_intent(intent);
+        self.reports.remove(name);
+        self.hook_errors.remove(name);
+    }
+
+    fn make_plan(&mut self) {
+        self.replan = Replan::No;
+        let (plan, outlook) = planner::plan(self.world(&self.intent), &self.plan);
+        self.tables.put_plan(&plan);
+        let old_plan = std::mem::replace(&mut self.plan, plan);
+        let old_outlook = std::mem::replace(&mut self.outlook, outlook);
+        journal::record_changes(self, &old_plan, &old_outlook);
+
+        let has_hook = |name| self.intent.deployments[name].profile.hooks.delete.is_some();
+        let finished: Vec<_> = (self.outlook.clusters.iter())
+            .filter(|(name, cluster)| cluster.is_gone && !has_hook(*name))
+            .map(|(name, _)| name.clone())
+            .collect();
+        finished.iter().for_each(|name| self.forget_cluster(name));
+        if !finished.is_empty() {
+            self.make_plan();
+        }
+    }
+
+    /// Goes back to the last commit. Agents whose reports were lost are cut off, and so send
+    /// them again.
+    fn roll_back(&mut self) {
+        const WAS_LOADED: &str = "what was committed can be read";
+        self.tables.roll_back();
+        self.intent = self.tables.intent().expect(WAS_LOADED);
+        self.plan = self.tables.plan().expect(WAS_LOADED);
+        self.load_inventory().expect(WAS_LOADED);
+        self.outlook.clusters.retain(|name, _| self.plan.clusters.contains_key(name));
+        self.rendered = publish::Cache::default();
+        self.plan_soon();
+    }
+}

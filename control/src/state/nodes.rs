@@ -1,0 +1,226 @@
+//! Each node's record, and the planner's inventory that is made from it.
+
+use std::{net::IpAddr, sync::Arc};
+
+use anyhow::Context;
+use muster_plan::{
+    hardware::Hardware,
+    inventory::{self, Condition, Host, Severity},
+    names::NodeName,
+    resources::{Labels, suggestion},
+    units::Timestamp,
+};
+use muster_proto::v1::Facts;
+use prost::Message;
+use serde::{Deserialize, Serialize};
+
+use super::{State, events::Event, identity::Identifiers, table::Raw};
+use crate::{
+    clock,
+    error::{Error, Result},
+    facts,
+};
+
+const HISTORY_KEPT: usize = 100;
+
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct NodeRecord {
+    /// The SHA-256 of its public key, which is what the node is.
+    pub key: String,
+    pub admitted: bool,
+    pub enrolled: Timestamp,
+    pub identifiers: Identifiers,
+    /// Where its connections came from. It never goes into a config.
+    pub peer: Option<IpAddr>,
+    /// As its agent reports it.
+    pub address: Option<IpAddr>,
+    pub host: Option<Arc<Host>>,
+    pub agent_version: String,
+    pub boot_id: String,
+    pub conditions: Vec<Condition>,
+    pub drained_by_admin: Option<String>,
+    pub labels: Labels,
+    pub ssh_host_keys: Vec<String>,
+    /// Changes of its hardware, oldest first.
+    pub history: Vec<(Timestamp, String)>,
+}
+
+/// Facts that passed the limits, in the forms that the state keeps. Made outside the writer.
+pub struct Measured {
+    encoded: Raw,
+    pub hardware: Arc<Hardware>,
+    pub identifiers: Identifiers,
+    pub hostname: String,
+}
+
+impl Measured {
+    pub fn new(facts: Option<Facts>) -> Result<Self> {
+        let facts = facts.ok_or_else(|| Error::Invalid("the facts are missing".to_owned()))?;
+        Ok(Self {
+            hardware: Arc::new(facts::hardware(&facts)?),
+            encoded: Raw(facts.encode_to_vec().into()),
+            identifiers: Identifiers::of(&facts),
+            hostname: facts.hostname,
+        })
+    }
+}
+
+impl Raw {
+    pub fn facts(&self) -> anyhow::Result<Facts> {
+        Ok(Facts::decode(self.0.clone())?)
+    }
+
+    fn hardware(&self) -> anyhow::Result<Arc<Hardware>> {
+        Ok(Arc::new(facts::hardware(&self.facts()?)?))
+    }
+}
+
+impl State {
+    /// Every name of a hostlist, if each is a node.
+    pub fn nodes_named(&self, hostlist: &str) -> Result<Vec<NodeName>> {
+        let mut names = Vec::new();
+        let mut unknown = Vec::new();
+        for name in muster_hostlist::expand(hostlist)? {
+            match name.parse().ok().filter(|name| self.inventory.contains_key(name)) {
+                Some(name) => names.push(name),
+                None => unknown.push(name),
+            }
+        }
+        names.sort();
+        names.dedup();
+        match unknown.first() {
+            Some(first) => Err(Error::NotFound(format!(
+                "there is no node {}{}",
+                muster_hostlist::fold(&unknown),
+                suggestion(first, self.inventory.keys())
+            ))),
+            None if names.is_empty() => Err(Error::Invalid("name at least one node".to_owned())),
+            None => Ok(names),
+        }
+    }
+
+    pub(super) fn load_inventory(&mut self) -> anyhow::Result<()> {
+        let mut old = std::mem::take(&mut self.inventory);
+        self.index = Default::default();
+        for key in Vec::from_iter(self.tables.nodes.keys().cloned()) {
+            let name: NodeName = key.parse()?;
+            let unreadable = || format!("cannot read the stored facts of {name}");
+            let raw = self.tables.observed_facts.get(&key).with_context(unreadable)?;
+            let observed = raw.hardware().with_context(unreadable)?;
+            let accepted = match self.tables.accepted_facts.get(&key) {
+                Some(same) if same == raw => Some(observed.clone()),
+                other => other.map(Raw::hardware).transpose().with_context(unreadable)?,
+            };
+            let progress = old.remove(&name).and_then(|node| node.progress);
+            let node = inventory::Node { observed, accepted, progress, ..Default::default() };
+            self.inventory.insert(name.clone(), node);
+            self.index.add(&name, &self.tables.nodes[&key]);
+            self.refresh(&name);
+        }
+        self.sessions.retain(|name, _| self.inventory.contains_key(name));
+        self.take_declarations();
+        Ok(())
+    }
+
+    /// Brings the inventory in line with the node's record and its declaration.
+    pub(super) fn refresh(&mut self, name: &NodeName) {
+        let (Some(record), Some(node)) = (self.tables.nodes.get(&**name), self.inventory.get_mut(name))
+        else {
+            return;
+        };
+        let declared = self.intent.resources.machines.get(&**name);
+        node.admitted = record.admitted;
+        node.address = declared.and_then(|it| it.address).map(IpAddr::from).or(record.address);
+        node.labels = record.labels.clone();
+        node.labels.extend(declared.iter().flat_map(|machine| machine.node_labels()));
+        node.host = record.host.clone();
+        node.conditions = record.conditions.clone();
+        node.drained_by_admin = record.drained_by_admin.clone();
+        node.drift = node.accepted.as_ref().map(|it| it.differences(&node.observed)).unwrap_or_default();
+        self.plan_soon();
+    }
+
+    /// Changes a node's record. Nothing is written if that leaves it as it was.
+    pub fn edit_node(&mut self, name: &NodeName, edit: impl FnOnce(&mut NodeRecord)) {
+        let Some(old) = self.tables.nodes.get(&**name) else { return };
+        let mut new = old.clone();
+        edit(&mut new);
+        if new != *old {
+            self.index.remove(name, old);
+            self.index.add(name, &new);
+            self.tables.nodes.insert(name, new);
+            self.refresh(name);
+        }
+    }
+
+    pub fn add_node(&mut self, name: &NodeName, record: NodeRecord, measured: Measured) {
+        let record = NodeRecord { identifiers: measured.identifiers, ..record };
+        self.index.add(name, &record);
+        self.tables.nodes.insert(name, record);
+        self.tables.observed_facts.insert(name, measured.encoded);
+        let node = inventory::Node { observed: measured.hardware, ..Default::default() };
+        self.inventory.insert(name.clone(), node);
+        self.refresh(name);
+    }
+
+    /// Its key then opens nothing, and its stream ends.
+    pub fn remove_node(&mut self, name: &NodeName) {
+        self.end_session(name);
+        if let Some(record) = self.tables.nodes.get(&**name) {
+            self.index.remove(name, record);
+        }
+        self.tables.nodes.remove(name);
+        self.tables.observed_facts.remove(name);
+        self.tables.accepted_facts.remove(name);
+        self.inventory.remove(name);
+        self.plan_now();
+    }
+
+    pub fn observe(&mut self, name: &NodeName, measured: Measured) {
+        let Some(node) = self.inventory.get_mut(name) else { return };
+        if self.tables.observed_facts.get(&**name) == Some(&measured.encoded) {
+            return;
+        }
+        let changes = node.observed.differences(&measured.hardware);
+        let mut changes: Vec<_> = (changes.iter())
+            .map(|it| format!("{}: {} -> {}", it.what, it.accepted, it.observed))
+            .collect();
+        changes.extend(self.tables.nodes[&**name].identifiers.changes(&measured.identifiers));
+        node.observed = measured.hardware;
+        self.tables.observed_facts.insert(name, measured.encoded);
+        self.edit_node(name, |record| record.identifiers = measured.identifiers);
+        if !changes.is_empty() {
+            let message = format!("{name} changed: {}", changes.join("; "));
+            self.record(Event::new("node.changed", message).on(&[name]));
+            self.add_history(name, changes);
+        }
+        self.refresh(name);
+    }
+
+    pub fn add_history(&mut self, name: &NodeName, changes: Vec<String>) {
+        self.edit_node(name, |NodeRecord { history, .. }| {
+            history.extend(changes.into_iter().map(|change| (clock::now(), change)));
+            history.drain(..history.len().saturating_sub(HISTORY_KEPT));
+        });
+    }
+
+    /// Makes the observed hardware the one that config is rendered from.
+    pub fn accept_hardware(&mut self, name: &NodeName) {
+        let Some(node) = self.inventory.get_mut(name) else { return };
+        node.accepted = Some(node.observed.clone());
+        self.tables.accepted_facts.set(name, self.tables.observed_facts[&**name].clone());
+        self.refresh(name);
+    }
+
+    /// A node's first whole probe, taken while it is ready and well, needs no admin.
+    pub(super) fn accept_if_first(&mut self, name: &NodeName) {
+        let node = &self.inventory[name];
+        if node.accepted.is_none()
+            && node.observed.incomplete().is_none()
+            && node.conditions.iter().all(|condition| condition.severity == Severity::Warning)
+        {
+            self.accept_hardware(name);
+        }
+    }
+}

@@ -1,0 +1,256 @@
+//! Turns the committed plan into each connected node's assignment. What a cluster's members share
+//! is rendered once, and a node is sent nothing unless its own orders changed.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+};
+
+use bytes::Bytes;
+use muster_hostlist::fold;
+use muster_plan::{
+    hardware::Hardware,
+    inventory::{Host, Node},
+    names::{Name, NodeName},
+    planner::{Blueprint, ClusterPlan, HeadOrders, Issued},
+    resources::{Login, Role},
+    slurm,
+};
+use muster_proto::{DRAIN_MARK, digest, v1};
+
+use super::State;
+
+const MAX_REASON_CHARS: usize = 200;
+
+/// An assignment with every blob that it names.
+pub struct Orders(pub v1::Assignment);
+
+/// All that a node's orders depend on.
+#[derive(PartialEq)]
+pub(super) enum Basis {
+    Free { generation: u64 },
+    Member { generation: u64, observed: Arc<Hardware>, host: Arc<Host> },
+}
+
+/// By the generation that issued the blueprint, and its cluster.
+#[derive(Default)]
+pub(super) struct Cache(HashMap<(u64, Name), Arc<Rendered>>);
+
+/// What one blueprint's members share.
+struct Rendered {
+    blueprint: Arc<Blueprint>,
+    /// Without roles or files.
+    membership: v1::Membership,
+    slurm_conf: v1::Blob,
+    /// Each for these roles, or for all.
+    files: Vec<(v1::File, v1::Blob, Vec<Role>)>,
+    /// Every host, and the index of its node group if it computes.
+    groups: HashMap<NodeName, Option<usize>>,
+}
+
+fn blob(text: String) -> v1::Blob {
+    v1::Blob { digest: digest(text.as_bytes()), content: Bytes::from(text) }
+}
+
+fn file(path: &str, executable: bool, parts: &[&v1::Blob]) -> v1::File {
+    let parts = parts.iter().map(|blob| blob.digest.clone()).collect();
+    v1::File { path: path.to_owned(), mode: if executable { 0o755 } else { 0o644 }, parts }
+}
+
+/// The files beside slurm.conf that are the same on every member.
+pub fn common_files(blueprint: &Blueprint) -> Vec<(&'static str, String)> {
+    let layout = &blueprint.layout;
+    let topology = slurm::topology_conf(layout).map(|text| ("topology.conf", text));
+    [("cgroup.conf", slurm::cgroup_conf(layout))].into_iter().chain(topology).collect()
+}
+
+impl State {
+    pub(super) fn publish(&mut self) {
+        let mut cache = Cache::default();
+        for (name, cluster) in &self.plan.clusters {
+            for issued in cluster.staged.iter().chain(&cluster.live) {
+                let key = (issued.generation, name.clone());
+                let rendered = self.rendered.0.remove(&key).map(Ok);
+                match rendered.unwrap_or_else(|| self.render(name, cluster, issued).map(Arc::new)) {
+                    Ok(rendered) => drop(cache.0.insert(key, rendered)),
+                    Err(error) => tracing::error!("cannot render {name}: {error:#}"),
+                }
+            }
+        }
+
+        let mut places = HashMap::new();
+        for (name, cluster) in &self.plan.clusters {
+            places.extend(cluster.members.iter().map(|(node, it)| (node, (name, cluster, it.role))));
+        }
+        for (name, session) in &mut self.sessions {
+            let node = &self.inventory[name];
+            let mut seat = None;
+            if let Some(&(cluster_name, cluster, role)) = places.get(name) {
+                let is_head = role == Role::Head;
+                let issued = if is_head { cluster.newest_issued() } else { cluster.live.as_ref() };
+                if let Some(issued) = issued {
+                    // Better no orders than ones that would make the node clean up.
+                    let Some(rendered) = cache.0.get(&(issued.generation, cluster_name.clone())) else {
+                        continue;
+                    };
+                    let generation = if is_head { cluster.generation } else { issued.generation };
+                    seat = (rendered.groups.contains_key(name))
+                        .then_some((rendered, generation, is_head.then_some(&cluster.orders)));
+                }
+            }
+            let basis = match (seat, &node.host) {
+                (Some((_, generation, _)), Some(host)) => {
+                    Basis::Member { generation, observed: node.observed.clone(), host: host.clone() }
+                }
+                _ => {
+                    let released = self.plan.releasing.get(name).map_or(0, |it| it.generation);
+                    match session.basis {
+                        Some(Basis::Free { generation }) if generation >= released => continue,
+                        _ => Basis::Free { generation: self.plan.generation },
+                    }
+                }
+            };
+            if session.basis.as_ref() == Some(&basis) {
+                continue;
+            }
+            let assignment = match (seat, &basis) {
+                (Some((rendered, generation, orders)), Basis::Member { host, .. }) => {
+                    rendered.assignment(generation, name, node, host, orders)
+                }
+                _ => v1::Assignment { generation: self.plan.generation, ..Default::default() },
+            };
+            session.basis = Some(basis);
+            session.orders.send_replace(Some(Arc::new(Orders(assignment))));
+        }
+        self.rendered = cache;
+    }
+
+    fn render(&self, name: &Name, cluster: &ClusterPlan, issued: &Issued) -> anyhow::Result<Rendered> {
+        let blueprint = &issued.blueprint;
+        let secrets = &self.tables.cluster_secrets[&**name];
+        let password_hash = blueprint.login.password.then_some(&secrets.password_hash);
+        let login_user = v1::User {
+            name: blueprint.login.user().to_owned(),
+            uid: Login::UID,
+            ssh_keys: vec![secrets.public_key.clone()],
+            password_hash: password_hash.map(|it| self.vault.unseal(it)).transpose()?.unwrap_or_default(),
+        };
+        let users = blueprint.users.iter().map(|user| v1::User {
+            name: user.name.to_string(),
+            uid: user.uid,
+            ssh_keys: user.ssh_keys.iter().map(|key| key.trim().to_owned()).collect(),
+            password_hash: String::new(),
+        });
+        let membership = v1::Membership {
+            cluster: name.to_string(),
+            cluster_id: cluster.id.clone(),
+            munge_key: self.vault.unseal(&secrets.munge_key)?.into_bytes(),
+            hosts: host_groups(blueprint),
+            users: [login_user].into_iter().chain(users).collect(),
+            ..Default::default()
+        };
+
+        let common = common_files(blueprint).into_iter().map(|(path, text)| (path, text, false, Vec::new()));
+        let extra = (blueprint.files.iter())
+            .map(|it| (it.path.as_str(), it.content.clone(), it.executable, it.roles.clone()));
+        let files = (common.chain(extra))
+            .map(|(path, text, executable, roles)| {
+                let blob = blob(text);
+                (file(path, executable, &[&blob]), blob, roles)
+            })
+            .collect();
+
+        let mut groups: HashMap<_, _> = blueprint.hosts().map(|(name, _)| (name.clone(), None)).collect();
+        for (at, group) in blueprint.layout.groups.iter().enumerate() {
+            groups.extend(group.nodes.iter().map(|(name, _)| (name.clone(), Some(at))));
+        }
+        let slurm_conf = blob(slurm::slurm_conf(&blueprint.layout));
+        Ok(Rendered { blueprint: blueprint.clone(), membership, slurm_conf, files, groups })
+    }
+}
+
+impl Rendered {
+    fn assignment(
+        &self,
+        generation: u64,
+        name: &NodeName,
+        node: &Node,
+        host: &Host,
+        orders: Option<&HeadOrders>,
+    ) -> v1::Assignment {
+        let blueprint = &*self.blueprint;
+        let group = self.groups[name].map(|at| &blueprint.layout.groups[at]);
+        let (head, login) = (blueprint.head.0 == *name, blueprint.entrance().0 == *name);
+        let has = |role: &Role| match role {
+            Role::Head => head,
+            Role::Login => login,
+            Role::Compute => group.is_some(),
+        };
+
+        let host_section = blob(slurm::host_section(&host.paths));
+        let mut files = vec![file("slurm.conf", false, &[&self.slurm_conf, &host_section])];
+        let mut blobs = vec![self.slurm_conf.clone(), host_section];
+        let mut add = |path, executable, text| {
+            let blob = blob(text);
+            files.push(file(path, executable, &[&blob]));
+            blobs.push(blob);
+        };
+        match group {
+            // slurmctld learns each node's cores and links from its slurmd.
+            Some(group) => {
+                add("gres.conf", false, slurm::node_gres_conf(name, &group.definition, &node.observed));
+                add("task-prolog", true, slurm::task_prolog(&node.observed));
+            }
+            None => add("gres.conf", false, slurm::gres_conf(&blueprint.layout)),
+        }
+        for (file, blob, roles) in &self.files {
+            if roles.is_empty() || roles.iter().any(has) {
+                files.push(file.clone());
+                blobs.push(blob.clone());
+            }
+        }
+
+        let membership = v1::Membership {
+            head,
+            login,
+            compute: group.is_some(),
+            files,
+            login_limits: (login && !head).then(|| login_limits(&blueprint.login, node.hardware())),
+            head_orders: orders.map(head_orders),
+            ..self.membership.clone()
+        };
+        v1::Assignment { generation, membership: Some(membership), blobs }
+    }
+}
+
+fn host_groups(blueprint: &Blueprint) -> Vec<v1::HostGroup> {
+    let hosts: BTreeMap<_, _> = blueprint.hosts().filter_map(|(name, at)| Some((name, (*at)?))).collect();
+    let addresses = hosts.values().map(ToString::to_string);
+    vec![v1::HostGroup { names: fold(hosts.keys()), addresses: fold(addresses) }]
+}
+
+fn login_limits(login: &Login, hardware: &Hardware) -> v1::LoginLimits {
+    let quarter = (hardware.cpus() * 25).max(100);
+    v1::LoginLimits {
+        cpu_percent: login.cpus_per_user.map_or(quarter, |cpus| u32::from(cpus) * 100),
+        memory_mib: login.memory_per_user.map_or(hardware.memory().0 / 4, |memory| memory.0),
+    }
+}
+
+fn head_orders(orders: &HeadOrders) -> v1::HeadOrders {
+    let mut by_reason = BTreeMap::<_, Vec<_>>::new();
+    for (node, drain) in &orders.drains {
+        by_reason.entry(&drain.reason).or_default().push(node);
+    }
+    let drains = by_reason.into_iter().map(|(reason, nodes)| v1::Drain {
+        nodes: fold(nodes),
+        reason: DRAIN_MARK.chars().chain(reason.chars()).take(MAX_REASON_CHARS).collect(),
+    });
+    v1::HeadOrders {
+        drains: drains.collect(),
+        checks: orders.checks.iter().map(|argv| v1::Check { argv: argv.clone() }).collect(),
+        check_round: orders.check_round,
+        cancel_jobs: orders.cancel_jobs,
+        watch_closely: orders.watch_closely,
+    }
+}

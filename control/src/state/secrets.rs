@@ -1,0 +1,91 @@
+//! Secrets that people store by name, and those that Muster makes for each cluster.
+
+use muster_plan::{names::Name, units::Timestamp};
+use serde::{Deserialize, Serialize};
+use sha_crypt::{PasswordHasher, ShaCrypt};
+use ssh_key::{LineEnding, PrivateKey, private::Ed25519Keypair};
+
+use super::{State, credentials::Scope};
+use crate::{
+    clock,
+    error::{Error, Result},
+    vault::{Sealed, random},
+};
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Secret {
+    value: Sealed,
+    pub changed: Timestamp,
+    /// It was given as this cluster's input, and goes with it.
+    pub cluster: Option<Name>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct ClusterSecrets {
+    pub munge_key: Sealed,
+    pub private_key: Sealed,
+    pub public_key: String,
+    pub password: Sealed,
+    pub password_hash: Sealed,
+    pub api_key: Sealed,
+}
+
+impl State {
+    pub fn secret(&self, name: &str) -> Result<String> {
+        let secret = self.tables.secrets.get(name).ok_or_else(|| {
+            Error::NotFound(format!("there is no secret {name}; `muster secret set` stores one"))
+        })?;
+        Ok(self.vault.unseal(&secret.value)?)
+    }
+
+    pub fn set_secret(&mut self, name: &str, value: &str, cluster: Option<Name>) {
+        let secret = Secret { value: self.vault.seal(value), changed: clock::now(), cluster };
+        self.tables.secrets.insert(name, secret);
+    }
+
+    /// Gives each new cluster its secrets, and drops what belonged to a cluster or project that is
+    /// gone, so that a later one of the same name inherits nothing.
+    pub(super) fn settle_cluster_secrets(&mut self) {
+        let (intent, tables) = (&self.intent, &mut self.tables);
+        let exists = |cluster: &Name| intent.deployments.contains_key(cluster);
+        tables.cluster_secrets.retain(|name, _| tables.deployments.contains_key(name));
+        tables.secrets.retain(|_, secret| secret.cluster.as_ref().is_none_or(exists));
+        tables.keys.retain(|_, key| match &key.scope {
+            Scope::Admin => true,
+            Scope::Project(project) => intent.resources.projects.contains_key(&**project),
+            Scope::Cluster(cluster) => exists(cluster),
+        });
+        let is_new = |name: &&Name| !tables.cluster_secrets.contains_key(&***name);
+        for name in Vec::from_iter(intent.deployments.keys().filter(is_new).cloned()) {
+            let secrets = self.generate_cluster_secrets(&name);
+            self.tables.cluster_secrets.insert(&name, secrets);
+        }
+    }
+
+    /// Puts a new key in the cluster's outputs, in place of a revoked one.
+    pub fn renew_cluster_key(&mut self, cluster: &Name) {
+        let key = self.create_cluster_key(cluster);
+        self.tables.cluster_secrets.edit(cluster).expect("its key existed").api_key = key;
+    }
+
+    fn create_cluster_key(&mut self, cluster: &Name) -> Sealed {
+        let key = self.create_key(&format!("cluster/{cluster}"), Scope::Cluster(cluster.clone()));
+        self.vault.seal(&key.expose())
+    }
+
+    fn generate_cluster_secrets(&mut self, cluster: &Name) -> ClusterSecrets {
+        const ENCODES: &str = "a fresh key can be written out";
+        let mut key = PrivateKey::from(Ed25519Keypair::from_seed(&random()));
+        key.set_comment(format!("muster-{cluster}"));
+        let password = hex::encode(random::<12>());
+        let hash = ShaCrypt::default().hash_password(password.as_bytes()).expect(ENCODES);
+        ClusterSecrets {
+            munge_key: self.vault.seal(&hex::encode(random::<64>())),
+            private_key: self.vault.seal(&key.to_openssh(LineEnding::LF).expect(ENCODES)),
+            public_key: key.public_key().to_openssh().expect(ENCODES),
+            password: self.vault.seal(&password),
+            password_hash: self.vault.seal(hash.as_str()),
+            api_key: self.create_cluster_key(cluster),
+        }
+    }
+}

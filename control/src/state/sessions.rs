@@ -1,0 +1,148 @@
+//! The nodes that are connected, and what they tell. Only what differs from a node's record is
+//! ever written.
+
+use std::{net::IpAddr, sync::Arc};
+
+use muster_plan::{
+    inventory::{Condition, Host, Progress, Report},
+    names::NodeName,
+    resources::Role,
+};
+use muster_proto::v1::{ExecRequest, ExecResult};
+use tokio::sync::{mpsc, oneshot, watch};
+
+use super::{
+    State,
+    nodes::Measured,
+    publish::{Basis, Orders},
+};
+use crate::error::{Error, Result};
+
+/// Dropping it ends the node's stream.
+pub struct Session {
+    pub id: u64,
+    pub requests: mpsc::Sender<Request>,
+    pub(super) orders: watch::Sender<Option<Arc<Orders>>>,
+    /// What the last orders were made from.
+    pub(super) basis: Option<Basis>,
+}
+
+/// What is asked of a node once, apart from its assignment.
+pub enum Request {
+    Exec(ExecRequest, oneshot::Sender<ExecResult>),
+    Send(muster_proto::v1::control_message::Kind),
+}
+
+/// The stream's ends of a [`Session`].
+pub struct Opened {
+    pub name: NodeName,
+    pub orders: watch::Receiver<Option<Arc<Orders>>>,
+    pub requests: mpsc::Receiver<Request>,
+}
+
+/// A Hello that passed the limits.
+pub struct Greeting {
+    pub name: String,
+    pub agent_version: String,
+    pub boot_id: String,
+    pub measured: Measured,
+    pub host: Host,
+    pub conditions: Vec<Condition>,
+    pub address: Option<IpAddr>,
+}
+
+pub enum News {
+    Facts(Measured),
+    Health(Vec<Condition>),
+    Status { progress: Progress, ssh_host_keys: Vec<String> },
+    Slurm(Report),
+}
+
+pub fn not_enrolled() -> Error {
+    Error::Unauthenticated("this certificate is revoked: its node was removed or has a new key".into())
+}
+
+impl State {
+    /// A second stream with the same key replaces the first, which may be one that died unnoticed.
+    pub fn open_session(&mut self, id: u64, key: &str, peer: IpAddr, hello: Greeting) -> Result<Opened> {
+        let name = self.node_with_key(key).ok_or_else(not_enrolled)?.clone();
+        if hello.name != *name {
+            let other: String = hello.name.chars().take(80).collect();
+            return Err(Error::Denied(format!("{name}'s certificate cannot speak for {other:?}")));
+        }
+        self.end_session(&name);
+        self.edit_node(&name, |record| {
+            record.peer = Some(peer);
+            record.address = hello.address;
+            record.host = Some(Arc::new(hello.host));
+            record.agent_version = hello.agent_version;
+            record.boot_id = hello.boot_id;
+            record.conditions = hello.conditions;
+        });
+        self.observe(&name, hello.measured);
+        self.accept_if_first(&name);
+
+        let (orders, orders_rx) = watch::channel(None);
+        let (requests, requests_rx) = mpsc::channel(16);
+        self.sessions.insert(name.clone(), Session { id, requests, orders, basis: None });
+        self.inventory.get_mut(&name).expect("it has a key").progress = Some(Progress::default());
+        self.plan_soon();
+        Ok(Opened { name, orders: orders_rx, requests: requests_rx })
+    }
+
+    /// Ends the session of the key's node, unless a newer one has replaced it.
+    pub fn close_session(&mut self, id: u64, key: &str) {
+        if let Some(name) = self.node_with_key(key).filter(|name| self.is_current(name, id)) {
+            self.end_session(&name.clone());
+        }
+    }
+
+    pub fn end_session(&mut self, name: &NodeName) {
+        if self.sessions.remove(name).is_none() {
+            return;
+        }
+        if let Some(node) = self.inventory.get_mut(name) {
+            node.progress = None;
+        }
+        if let Some(cluster) = self.cluster_headed_by(name) {
+            self.reports.remove(&cluster);
+        }
+        self.plan_soon();
+    }
+
+    fn is_current(&self, name: &NodeName, id: u64) -> bool {
+        self.sessions.get(name).is_some_and(|session| session.id == id)
+    }
+
+    fn cluster_headed_by(&self, name: &NodeName) -> Option<muster_plan::names::Name> {
+        let (cluster, _, member) = self.membership(name)?;
+        (member.role == Role::Head).then(|| cluster.clone())
+    }
+
+    pub fn hear(&mut self, id: u64, name: &NodeName, news: News) {
+        if !self.is_current(name, id) {
+            return;
+        }
+        match news {
+            News::Facts(measured) => self.observe(name, measured),
+            News::Health(conditions) => self.edit_node(name, |it| it.conditions = conditions),
+            News::Status { progress, ssh_host_keys } => {
+                self.inventory.get_mut(name).expect("it has a session").progress = Some(progress);
+                if !ssh_host_keys.is_empty() {
+                    self.edit_node(name, |record| record.ssh_host_keys = ssh_host_keys);
+                }
+                self.plan_soon();
+            }
+            // Only a head speaks for Slurm, and only for its own.
+            News::Slurm(report) => {
+                if let Some(cluster) = self.cluster_headed_by(name)
+                    && self.reports.get(&cluster) != Some(&report)
+                {
+                    self.reports.insert(cluster, report);
+                    self.plan_soon();
+                }
+            }
+        }
+        self.accept_if_first(name);
+    }
+}

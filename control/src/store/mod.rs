@@ -1,0 +1,23 @@
+//! Durable records. The state lives in memory, so a store only loads all and commits batches.
+
+pub mod sqlite;
+
+pub struct Row {
+    pub kind: String,
+    pub key: String,
+    pub value: Vec<u8>,
+}
+
+pub struct Change {
+    pub kind: &'static str,
+    pub key: String,
+    /// `None` deletes the record.
+    pub value: Option<Vec<u8>>,
+}
+
+pub trait Store: Send {
+    fn load(&mut self) -> anyhow::Result<Vec<Row>>;
+
+    /// All or none, and durable once it returns.
+    fn commit(&mut self, changes: &[Change]) -> anyhow::Result<()>;
+}
