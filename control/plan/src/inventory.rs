@@ -36,6 +36,8 @@ pub struct Node {
     pub drained_by_admin: Option<String>,
     /// `None` while it is not connected.
     pub progress: Option<Progress>,
+    /// Set for a diskless node, also while it is offline.
+    pub booted: Option<crate::boot::Booted>,
 }
 
 /// How the agent runs on its machine.
@@ -72,6 +74,8 @@ pub struct Progress {
     pub cluster_id: Option<String>,
     pub waiting_for: Vec<String>,
     pub config_error: Option<String>,
+    /// Empty unless the agent manages its host.
+    pub disks: Vec<crate::machine::Disk>,
 }
 
 impl Node {

@@ -141,7 +141,7 @@ pub fn whole(intent: &Intent, before: &Intent) -> Result<(), Refusal> {
             })
             .map_err(|why| refuse(Kind::Cluster, name, why))?;
     }
-    Ok(())
+    crate::machine::check(intent, before)
 }
 
 fn exists<T>(what: &str, name: &Name, known: &BTreeMap<String, T>) -> Result<(), String> {

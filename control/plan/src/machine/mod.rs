@@ -1,13 +1,17 @@
 //! What an admin declares about a machine before it has ever booted.
 
 mod bmc;
+mod check;
 mod mac;
+#[cfg(test)]
+mod scenarios;
 mod storage;
 mod tenant;
 
 use std::{collections::BTreeMap, net::Ipv4Addr};
 
 pub use bmc::{Bmc, BmcAddress, BootMode, Fingerprint, Protocol};
+pub use check::check;
 pub use mac::Mac;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -61,6 +65,12 @@ pub struct Clash {
 }
 
 impl Machine {
+    /// What its node is labelled with: its labels, and its rack as `rack`.
+    pub fn node_labels(&self) -> Labels {
+        let rack = self.rack.clone().map(|rack| ("rack".to_owned(), rack));
+        self.labels.clone().into_iter().chain(rack).collect()
+    }
+
     fn exclusive_claims(&self) -> impl Iterator<Item = String> {
         let bmc = self.bmc.as_ref().map(|bmc| match &bmc.system {
             Some(system) => format!("the BMC {} (system {system})", bmc.address),

@@ -79,6 +79,17 @@ impl DiskMatch {
         })
     }
 
+    /// A blank disk that matches.
+    pub(crate) fn example(&self) -> Disk {
+        Disk {
+            name: self.name.as_deref().unwrap_or_default().trim_start_matches("/dev/").to_owned(),
+            serial: self.serial.clone().unwrap_or_default(),
+            model: self.model.clone().unwrap_or_default(),
+            size: self.min_size.unwrap_or(Mebibytes(0)),
+            content: Content::Blank,
+        }
+    }
+
     fn matches(&self, disk: &Disk) -> bool {
         let is_in_model = |part: &String| disk.model.to_lowercase().contains(&part.to_lowercase());
         self.name.as_ref().is_none_or(|name| name.trim_start_matches("/dev/") == disk.name)

@@ -6,7 +6,7 @@ use std::{
     sync::Arc,
 };
 
-use super::{ClusterPlan, Context, Member, Plan, matching, shortage};
+use super::{ClusterPlan, Context, Member, Plan, matching, shortage, site};
 use crate::{
     inventory::Node,
     names::{Name, NodeName, PartitionName},
@@ -22,11 +22,17 @@ pub struct Demand<'a> {
     pub sku: Option<&'a Name>,
     pub requires: Option<&'a Match>,
     pub count: Count,
+    pub profile: &'a Profile,
 }
 
 impl Demand<'_> {
     pub fn fits(&self, node: &Node) -> bool {
         self.requires.is_none_or(|it| it.mismatches(node.hardware(), &node.labels).is_empty())
+            && self.misfit(node).is_none()
+    }
+
+    pub fn misfit(&self, node: &Node) -> Option<&'static str> {
+        site::misfit(self.profile, self.role == Role::Head, node)
     }
 
     fn seats(&self, member: &Member) -> bool {
@@ -49,7 +55,7 @@ fn demands<'a>(context: &Context<'a>, profile: &'a Profile) -> Vec<Demand<'a>> {
         .zip(profile.demands())
         .map(|((role, pool), (sku, count))| {
             let requires = sku.and_then(|sku| skus.get(&**sku)).map(|sku| &sku.requires);
-            Demand { role, pool, sku, requires, count }
+            Demand { role, pool, sku, requires, count, profile }
         })
         .collect()
 }
@@ -106,6 +112,7 @@ fn fill_counts(
     plan: &Plan,
     taken: &HashSet<NodeName>,
 ) -> Result<Members, Vec<String>> {
+    site::refuse_change(context, &plan.clusters[context.name])?;
     let demands = demands(context, &context.deployment.profile);
     let members = plan.clusters[context.name].members.clone();
     let head = members.iter().find(|(_, it)| it.role == Role::Head).map(|(name, _)| name.clone());
@@ -196,7 +203,8 @@ fn fill(
     for ((name, _), owner) in candidates.iter().zip(owners) {
         members.extend(owner.map(|at| ((*name).clone(), demands[at].member())));
     }
-    match over_quota(context, plan, demands, &open_seats, &members) {
+    let over_quota = over_quota(context, plan, demands, &open_seats, &members);
+    match over_quota.or_else(|| site::lacks_addresses(context, plan, &members)) {
         Some(why) => Err(vec![why]),
         None => Ok(members),
     }
@@ -307,7 +315,9 @@ fn take_all(context: &Context, plan: &mut Plan, taken: &mut HashSet<NodeName>) {
     let demands = demands(context, &context.deployment.profile);
     for demand in demands.iter().filter(|demand| demand.count == Count::All) {
         let members = &plan.clusters[context.name].members;
-        let room = quota_left(context, plan, demand.sku, members)
+        let room = (quota_left(context, plan, demand.sku, members).into_iter())
+            .chain(site::addresses_left(context, plan, members))
+            .min()
             .map_or(usize::MAX, |left| left.max(0) as usize)
             .min(muster_hostlist::MAX_HOSTS.saturating_sub(members.len()));
         let joining: Vec<_> = (candidates(context, taken, members).into_iter())

@@ -59,7 +59,7 @@ pub fn next(context: &Context, cluster: &ClusterPlan, holds: Holds) -> Option<St
     let (definitions, wanted) = definitions(context, cluster, profile, base);
     let mut lines: BTreeMap<_, _> = (wanted.into_iter())
         .map(|(name, pool, at)| {
-            let address = nodes[name].address;
+            let address = cluster.address_of(name, &nodes[name]);
             (name, Line { definition: &definitions[at], partitions: vec![pool], address })
         })
         .collect();
@@ -105,14 +105,14 @@ pub fn next(context: &Context, cluster: &ClusterPlan, holds: Holds) -> Option<St
 
     let login_node = (cluster.members.iter())
         .find(|(_, member)| member.role == Role::Login && !member.leaving)
-        .and_then(|(name, _)| Some((name.clone(), nodes.get(name)?.address)));
+        .and_then(|(name, _)| Some((name.clone(), cluster.address_of(name, nodes.get(name)?))));
     let revision = context.deployment.current();
     let layout = Layout {
         cluster: context.name.clone(),
         version: head.observed.slurm_version().unwrap_or(SlurmVersion::DEFAULT),
         controller: Controller {
             host: if host.managed { head_name } else { &host.hostname }.clone(),
-            address: head.address,
+            address: cluster.address_of(head_name, head),
         },
         foundation,
         settings: profile.slurm.settings.clone(),
@@ -123,11 +123,12 @@ pub fn next(context: &Context, cluster: &ClusterPlan, holds: Holds) -> Option<St
     let blueprint = Blueprint {
         revision: revision.number,
         layout,
-        head: (head_name.clone(), head.address),
+        head: (head_name.clone(), cluster.address_of(head_name, head)),
         login_node,
         login: profile.login.clone(),
         users: revision.spec.users.clone(),
         files: profile.files.clone(),
+        site: super::site::of(context, profile)?,
     };
     Some(Step { blueprint, disrupted, waits })
 }

@@ -10,6 +10,8 @@ mod outlook;
 mod preview;
 mod rollout;
 mod shortage;
+mod site;
+pub mod wake;
 
 use std::collections::{BTreeMap, HashSet};
 
@@ -19,6 +21,7 @@ pub use self::{
     model::*,
     outlook::{ClusterOutlook, ClusterState, Outlook},
     preview::{Preview, preview},
+    site::{Site, SitePlan},
 };
 use crate::{
     intent::{Deployment, Intent},
@@ -77,13 +80,15 @@ pub fn plan(world: World, previous: &Plan) -> (Plan, Outlook) {
     let mut shortages = allocate::allocate(&contexts, &mut plan);
     let mut outlook = Outlook::default();
     for context in &contexts {
+        site::settle(context, &mut plan);
         let cluster = plan.clusters.get_mut(context.name).expect("inserted above");
         let mut seen = ClusterOutlook::default();
         seen.shortage = shortages.remove(context.name).unwrap_or_default();
         rollout::advance(context, cluster, &mut seen);
         for name in take_released(cluster) {
-            plan.releasing
-                .insert(name, Release { cluster: context.name.clone(), generation: stamp });
+            let address = cluster.site.addresses.remove(&name);
+            let release = Release { cluster: context.name.clone(), generation: stamp, address };
+            plan.releasing.insert(name, release);
             plan.generation = stamp;
         }
         plan.generation = plan.generation.max(cluster.generation);

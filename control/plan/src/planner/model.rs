@@ -29,6 +29,9 @@ pub struct Plan {
 pub struct Release {
     pub cluster: Name,
     pub generation: u64,
+    /// The tenant address that it may still be using.
+    #[serde(default)]
+    pub address: Option<std::net::Ipv4Addr>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -38,6 +41,7 @@ pub struct ClusterPlan {
     /// The profile that `members` satisfy. It lags the deployment's during a shortage.
     pub profile: Option<Arc<Profile>>,
     pub members: BTreeMap<NodeName, Member>,
+    pub site: super::SitePlan,
     /// The nearest to what was asked for that is safe now.
     #[serde(skip)]
     pub next: Option<Arc<Blueprint>>,
@@ -79,6 +83,8 @@ pub struct Blueprint {
     pub login: Login,
     pub users: Vec<User>,
     pub files: Vec<ExtraFile>,
+    #[serde(default)]
+    pub site: super::Site,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

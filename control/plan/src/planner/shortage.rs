@@ -6,7 +6,7 @@ use super::{
     Context, Plan,
     allocate::{Demand, obstacle},
 };
-use crate::{inventory::Node, names::Name};
+use crate::{inventory::Node, names::Name, resources::Match};
 
 const MOST_REASONS: usize = 8;
 
@@ -76,6 +76,10 @@ fn held_by(context: &Context, owner: &Name) -> String {
 
 /// The one thing that keeps a machine, as it is now, from matching.
 fn near_miss(demand: &Demand, node: &Node) -> Option<String> {
+    let is_of_sku = |it: &Match| it.mismatches(node.hardware(), &node.labels).is_empty();
+    if let Some(misfit) = demand.misfit(node).filter(|_| demand.requires.is_none_or(is_of_sku)) {
+        return Some(misfit.to_owned());
+    }
     let requires = demand.requires.filter(|it| it.is_same_family(&node.observed))?;
     let [only] = requires.mismatches(&node.observed, &node.labels).try_into().ok()?;
     Some(only)

@@ -12,6 +12,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
 
 pub use self::{cluster::*, input::*, profile::*, project::*, sku::*};
+use crate::{boot::Network, machine::Machine};
 
 pub type Labels = BTreeMap<String, String>;
 
@@ -69,6 +70,8 @@ macro_rules! kinds {
 }
 
 kinds! {
+    Machine in machines,
+    Network in networks,
     Project in projects,
     Sku in skus,
     Profile in profiles,

@@ -41,6 +41,12 @@ pub struct Profile {
     /// `name:version` of the image that network-booted members run.
     #[serde(default, skip_serializing_if = "is_default")]
     pub image: Option<String>,
+    /// The tenant Network that members get their addresses on. It cannot change later.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub network: Option<Name>,
+    /// A diskless head needs it. It cannot change later.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub storage: Option<crate::machine::Storage>,
     #[serde(default)]
     pub head: Head,
     #[serde(default, skip_serializing_if = "is_default")]
