@@ -107,6 +107,11 @@ pub fn next(context: &Context, cluster: &ClusterPlan, holds: Holds) -> Option<St
         .find(|(_, member)| member.role == Role::Login && !member.leaving)
         .and_then(|(name, _)| Some((name.clone(), cluster.address_of(name, nodes.get(name)?))));
     let revision = context.deployment.current();
+    let groups = groups(lines);
+    let topology = profile.slurm.topology.map(|options| {
+        let fabrics = context.world.intent.resources.fabrics.values().map(|it| &**it);
+        options.topology(&groups, nodes, fabrics, base.and_then(|it| it.layout.topology.as_ref()))
+    });
     let layout = Layout {
         cluster: context.name.clone(),
         version: head.observed.slurm_version().unwrap_or(SlurmVersion::DEFAULT),
@@ -116,9 +121,9 @@ pub fn next(context: &Context, cluster: &ClusterPlan, holds: Holds) -> Option<St
         },
         foundation,
         settings: profile.slurm.settings.clone(),
-        groups: groups(lines),
+        groups,
         partitions,
-        topology: None,
+        topology,
     };
     let blueprint = Blueprint {
         revision: revision.number,

@@ -13,6 +13,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 
 pub use self::{cluster::*, input::*, profile::*, project::*, sku::*};
 use crate::{boot::Network, machine::Machine};
+pub use crate::topology::Fabric;
 
 pub type Labels = BTreeMap<String, String>;
 
@@ -73,6 +74,7 @@ kinds! {
     Machine in machines,
     Network in networks,
     Project in projects,
+    Fabric in fabrics,
     Sku in skus,
     Profile in profiles,
     Cluster in clusters,

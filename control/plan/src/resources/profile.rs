@@ -9,6 +9,7 @@ use super::{Input, Labels, is_default};
 use crate::{
     names::{Feature, FileName, Name, PartitionName, UserName},
     slurm::Settings,
+    topology::TopologyOptions,
     units::Mebibytes,
 };
 
@@ -213,11 +214,14 @@ pub struct SlurmOptions {
     /// Confines jobs. Without the key: when Muster manages the head and it runs systemd.
     #[serde(skip_serializing_if = "is_default")]
     pub cgroups: Option<bool>,
+    /// Keeps each job under as few switches as it can.
+    #[serde(skip_serializing_if = "is_default")]
+    pub topology: Option<TopologyOptions>,
 }
 
 impl Default for SlurmOptions {
     fn default() -> Self {
-        Self { settings: Settings::new(), controller_port: 6817, node_port: 6818, cgroups: None }
+        Self { settings: Settings::new(), controller_port: 6817, node_port: 6818, cgroups: None, topology: None }
     }
 }
 
