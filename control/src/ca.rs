@@ -108,7 +108,12 @@ impl Ca {
         &self.pem
     }
 
-    pub fn certify_node(&self, name: &str, key: &NodeKey, life: Duration) -> Result<v1::Certificate> {
+    pub fn certify_node(
+        &self,
+        name: &str,
+        key: &NodeKey,
+        life: Duration,
+    ) -> Result<v1::Certificate> {
         // Only the control plane's clock judges a node's certificate.
         let mut params = params(name, (life / 10).min(Duration::from_secs(300)), life);
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ClientAuth];

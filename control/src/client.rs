@@ -78,8 +78,10 @@ impl Target {
         ensure!(key.kind == Kind::ApiKey, "api_key holds a {}, not an API key", key.kind);
         let mut bearer: AsciiMetadataValue = format!("Bearer {}", key.expose()).parse()?;
         bearer.set_sensitive(true);
-        let addresses: Vec<_> = server.split(',').map(|address| address.trim().to_owned()).collect();
-        let channel = tls::connect(&addresses, Trust::Fingerprint(key.ca_fingerprint), None).await?;
+        let addresses: Vec<_> =
+            server.split(',').map(|address| address.trim().to_owned()).collect();
+        let channel =
+            tls::connect(&addresses, Trust::Fingerprint(key.ca_fingerprint), None).await?;
         Ok(InterceptedService::new(channel, Bearer(bearer)))
     }
 }

@@ -12,3 +12,22 @@ pub mod resources;
 pub mod slurm;
 pub mod topology;
 pub mod units;
+
+/// Shows each variant by the name that it has in YAML and JSON.
+macro_rules! displayed_as_written {
+    ($($type:ty),*) => {$(
+        impl std::fmt::Display for $type {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                serde::Serialize::serialize(self, f)
+            }
+        }
+    )*};
+}
+displayed_as_written!(
+    inventory::Severity,
+    planner::ClusterState,
+    resources::Allocation,
+    resources::InputType,
+    resources::OutputKey,
+    resources::Role
+);

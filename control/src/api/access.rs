@@ -35,10 +35,16 @@ fn shown_once(control: &Control, credential: &Credential) -> NewCredential {
     NewCredential { id, credential: credential.expose(), server }
 }
 
-pub async fn create_token(control: &Arc<Control>, caller: Caller, request: CreateTokenRequest) -> Result<NewCredential> {
+pub async fn create_token(
+    control: &Arc<Control>,
+    caller: Caller,
+    request: CreateTokenRequest,
+) -> Result<NewCredential> {
     let CreateTokenRequest { ttl_seconds, uses } = request;
     if !(1..=MAX_TOKEN_SECONDS).contains(&ttl_seconds) || uses == Some(0) {
-        return Err(Error::Invalid("a token lasts from 1s to 10 years, and has at least 1 use".into()));
+        return Err(Error::Invalid(
+            "a token lasts from 1s to 10 years, and has at least 1 use".into(),
+        ));
     }
     let created = control.hub.write(move |state| {
         let token = state.create_token(clock::now().plus_seconds(ttl_seconds), uses, &caller.name);
@@ -68,14 +74,22 @@ fn id_of(text: String) -> String {
     text.parse::<Credential>().map_or(text, |credential| credential.id)
 }
 
-pub fn revoke_token(state: &mut State, caller: &Caller, request: RevokeTokenRequest) -> Result<Done> {
+pub fn revoke_token(
+    state: &mut State,
+    caller: &Caller,
+    request: RevokeTokenRequest,
+) -> Result<Done> {
     let id = id_of(request.id);
     let missing = || Error::NotFound("no token has that id; see `muster token list`".to_owned());
     state.tables.tokens.edit(&id).ok_or_else(missing)?.revoked = true;
     record(state, caller, "token.revoked", format!("token {id} is revoked"))
 }
 
-pub async fn create_key(control: &Arc<Control>, caller: Caller, request: CreateKeyRequest) -> Result<NewCredential> {
+pub async fn create_key(
+    control: &Arc<Control>,
+    caller: Caller,
+    request: CreateKeyRequest,
+) -> Result<NewCredential> {
     let name: FileName = request.name.parse()?;
     let scope = match (request.admin, request.project.as_str()) {
         (true, "") => Scope::Admin,
@@ -122,7 +136,9 @@ pub fn revoke_key(state: &mut State, caller: &Caller, request: RevokeKeyRequest)
     let found = state.tables.keys.iter().filter(|(id, key)| **id == wanted || key.name == wanted);
     let (id, key) = match found.collect::<Vec<_>>()[..] {
         [(id, key)] => (id.clone(), key.clone()),
-        [] => return Err(Error::NotFound("no key has that name or id; see `muster key list`".into())),
+        [] => {
+            return Err(Error::NotFound("no key has that name or id; see `muster key list`".into()));
+        }
         _ => return Err(Error::Invalid(format!("several keys are called {wanted}: give the id"))),
     };
     state.tables.keys.remove(&id);
@@ -156,13 +172,18 @@ pub fn list_secrets(state: &State, _: &Caller, _: ListSecretsRequest) -> Result<
 fn refers_to(value: &Value, secret: &str) -> bool {
     match value {
         Value::Array(items) => items.iter().any(|item| refers_to(item, secret)),
-        Value::Object(keys) => (keys.iter())
-            .any(|(key, value)| key.ends_with("secret") && value == secret || refers_to(value, secret)),
+        Value::Object(keys) => (keys.iter()).any(|(key, value)| {
+            key.ends_with("secret") && value == secret || refers_to(value, secret)
+        }),
         _ => false,
     }
 }
 
-pub fn delete_secret(state: &mut State, caller: &Caller, request: DeleteSecretRequest) -> Result<Done> {
+pub fn delete_secret(
+    state: &mut State,
+    caller: &Caller,
+    request: DeleteSecretRequest,
+) -> Result<Done> {
     let name = request.name;
     state.secret(&name)?;
     let uses = |resource: &_| serde_json::to_value(resource).is_ok_and(|it| refers_to(&it, &name));
@@ -173,19 +194,27 @@ pub fn delete_secret(state: &mut State, caller: &Caller, request: DeleteSecretRe
     record(state, caller, "secret.deleted", format!("secret {name} is deleted"))
 }
 
-pub fn list_events(state: &State, caller: &Caller, request: ListEventsRequest) -> Result<EventList> {
+pub fn list_events(
+    state: &State,
+    caller: &Caller,
+    request: ListEventsRequest,
+) -> Result<EventList> {
     let nodes: HashSet<_> = muster_hostlist::expand(&request.nodes)?.into_iter().collect();
     let is_wanted = |event: &&events::Event| {
         let names_a_node = |hostlist: &String| {
-            muster_hostlist::expand(hostlist).is_ok_and(|all| all.iter().any(|it| nodes.contains(it)))
+            muster_hostlist::expand(hostlist)
+                .is_ok_and(|all| all.iter().any(|it| nodes.contains(it)))
         };
-        (caller.is_admin() || event.project.clone().map(Scope::Project).as_ref() == Some(&caller.scope))
+        (caller.is_admin()
+            || event.project.clone().map(Scope::Project).as_ref() == Some(&caller.scope))
             && (request.cluster.is_empty() || event.cluster.as_deref() == Some(&request.cluster))
             && (nodes.is_empty() || event.nodes.as_ref().is_some_and(names_a_node))
     };
     let limit = if request.limit == 0 { 100 } else { request.limit.min(MAX_EVENTS) };
-    let newest = state.tables.events.values().rev().take_while(|event| event.number > request.after);
-    let mut events: Vec<_> = newest.filter(is_wanted).take(limit as usize).map(Event::from).collect();
+    let newest =
+        state.tables.events.values().rev().take_while(|event| event.number > request.after);
+    let mut events: Vec<_> =
+        newest.filter(is_wanted).take(limit as usize).map(Event::from).collect();
     events.reverse();
     Ok(EventList { events })
 }

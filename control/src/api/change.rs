@@ -60,8 +60,11 @@ impl<'a> Change<'a> {
         let (fields, cluster) = (form::fields(profile), spec.name.clone());
         for (key, value) in &mut spec.inputs {
             let field = form::find(&fields, key).ok();
-            let Some(field) = field.filter(|it| it.value_type == InputType::Secret) else { continue };
-            let refuse = |why: String| Error::Invalid(format!("Cluster {cluster}: input `{key}`: {why}"));
+            let Some(field) = field.filter(|it| it.value_type == InputType::Secret) else {
+                continue;
+            };
+            let refuse =
+                |why: String| Error::Invalid(format!("Cluster {cluster}: input `{key}`: {why}"));
             if let Some(name) = secret_reference(value) {
                 state.secret(&name).map_err(|error| refuse(error.to_string()))?;
                 continue;
@@ -101,7 +104,8 @@ impl<'a> Change<'a> {
 
     fn describe(&self, state: &State, id: &ResourceId) -> Result<ResourceChange> {
         let (old, new) = (state.intent.resources.get(id), self.intent.resources.get(id));
-        let (old_text, new_text) = (manifest::to_yaml(old.clone())?, manifest::to_yaml(new.clone())?);
+        let (old_text, new_text) =
+            (manifest::to_yaml(old.clone())?, manifest::to_yaml(new.clone())?);
         let mut diff = diff(&old_text, &new_text, &id.to_string());
         let is_gits = state.git.is_some() && state.tables.from_git.contains_key(&id.to_string());
         if !diff.is_empty() && is_gits && self.caller.name != git::AUTHOR {
@@ -117,7 +121,10 @@ impl<'a> Change<'a> {
                 diff += &format!(" profile version {} -> {}\n", versions.0, versions.1);
             }
             if before.replacing != after.replacing {
-                diff += &format!(" replacing {}\n", fold(after.replacing.difference(&before.replacing)));
+                diff += &format!(
+                    " replacing {}\n",
+                    fold(after.replacing.difference(&before.replacing))
+                );
             }
         }
         let action = match (old, new) {
@@ -179,7 +186,14 @@ fn event(state: &State, old: &Intent, id: &ResourceId, action: &str) -> Event {
     }
     let before = old.deployments.get(name).map(Arc::as_ref);
     let mut changes = clusters::changes(before.map(|it| it.current()), deployment.current());
-    let replaced = deployment.replacing.iter().filter(|it| !before.is_some_and(|old| old.replacing.contains(*it)));
+    let replaced = deployment
+        .replacing
+        .iter()
+        .filter(|it| !before.is_some_and(|old| old.replacing.contains(*it)));
     changes.extend(replaced.map(|node| format!("replacing {node}")));
-    state.cluster_event(name, &format!("cluster.{action}"), format!("{name}: {}", changes.join(", ")))
+    state.cluster_event(
+        name,
+        &format!("cluster.{action}"),
+        format!("{name}: {}", changes.join(", ")),
+    )
 }

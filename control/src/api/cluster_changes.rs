@@ -9,7 +9,8 @@ use muster_plan::{
     resources::{self, Kind, ResourceId, Role},
 };
 use muster_proto::v1::{
-    Changes, CreateClusterRequest, DeleteClusterRequest, RollBackClusterRequest, UpdateClusterRequest,
+    Changes, CreateClusterRequest, DeleteClusterRequest, RollBackClusterRequest,
+    UpdateClusterRequest,
 };
 
 use super::{Caller, change::Change, clusters::find, optional, profiles};
@@ -31,7 +32,8 @@ fn revise(
     typed: BTreeMap<String, String>,
     unset: &[String],
 ) -> Result<()> {
-    let (_, profile) = profiles::find(state, change.caller, &spec.profile, version.or(spec.profile_version))?;
+    let (_, profile) =
+        profiles::find(state, change.caller, &spec.profile, version.or(spec.profile_version))?;
     let fields = form::fields(profile);
     for key in typed.keys().chain(unset) {
         // An input that the profile has dropped can still be unset.
@@ -52,11 +54,18 @@ fn revise(
     Ok(change.intent.revise(&spec, version, &stamp)?)
 }
 
-pub fn create(state: &mut State, caller: &Caller, request: CreateClusterRequest) -> Result<Changes> {
+pub fn create(
+    state: &mut State,
+    caller: &Caller,
+    request: CreateClusterRequest,
+) -> Result<Changes> {
     let name: Name = request.name.parse()?;
     let project = match (&caller.scope, optional::<Name>(&request.project)?) {
         (Scope::Project(own), Some(other)) if *own != other => {
-            return Err(Error::Denied(format!("{} is a member of {own}, not of {other}", caller.name)));
+            return Err(Error::Denied(format!(
+                "{} is a member of {own}, not of {other}",
+                caller.name
+            )));
         }
         (Scope::Project(own), _) => Some(own.clone()),
         (_, project) => project,
@@ -77,7 +86,11 @@ pub fn create(state: &mut State, caller: &Caller, request: CreateClusterRequest)
     change.finish(state, request.dry_run)
 }
 
-pub fn update(state: &mut State, caller: &Caller, request: UpdateClusterRequest) -> Result<Changes> {
+pub fn update(
+    state: &mut State,
+    caller: &Caller,
+    request: UpdateClusterRequest,
+) -> Result<Changes> {
     let (name, deployment) = find(state, caller, &request.name)?;
     let current = deployment.current();
     let mut spec = resources::Cluster::clone(&current.spec);
@@ -116,7 +129,11 @@ fn replaceable(state: &State, cluster: &Name, hostlist: &str) -> Result<Vec<Node
     muster_hostlist::expand(hostlist)?.into_iter().map(check).collect()
 }
 
-pub fn roll_back(state: &mut State, caller: &Caller, request: RollBackClusterRequest) -> Result<Changes> {
+pub fn roll_back(
+    state: &mut State,
+    caller: &Caller,
+    request: RollBackClusterRequest,
+) -> Result<Changes> {
     let (name, deployment) = find(state, caller, &request.name)?;
     let (oldest, newest) = (deployment.revisions[0].number, deployment.current().number);
     let wanted = request.revision.unwrap_or(newest - 1);
@@ -132,7 +149,11 @@ pub fn roll_back(state: &mut State, caller: &Caller, request: RollBackClusterReq
     change.finish(state, request.dry_run)
 }
 
-pub fn delete(state: &mut State, caller: &Caller, request: DeleteClusterRequest) -> Result<Changes> {
+pub fn delete(
+    state: &mut State,
+    caller: &Caller,
+    request: DeleteClusterRequest,
+) -> Result<Changes> {
     let (name, _) = find(state, caller, &request.name)?;
     let jobs = state.reports.get(name).and_then(|report| name_jobs(report.jobs.iter()));
     if let Some(jobs) = jobs.filter(|_| !request.force && !request.dry_run) {

@@ -21,12 +21,19 @@ use crate::{
 
 pub const MASK: &str = "********";
 
-fn visible<'a>(state: &'a State, caller: &Caller) -> impl Iterator<Item = (&'a Name, &'a Arc<Deployment>)> {
+fn visible<'a>(
+    state: &'a State,
+    caller: &Caller,
+) -> impl Iterator<Item = (&'a Name, &'a Arc<Deployment>)> {
     state.intent.deployments.iter().filter(|(name, it)| caller.sees(name, it.project()))
 }
 
 /// Another project's cluster does not exist, as far as a member can tell.
-pub fn find<'a>(state: &'a State, caller: &Caller, name: &str) -> Result<(&'a Name, &'a Arc<Deployment>)> {
+pub fn find<'a>(
+    state: &'a State,
+    caller: &Caller,
+    name: &str,
+) -> Result<(&'a Name, &'a Arc<Deployment>)> {
     visible(state, caller).find(|(known, _)| ***known == *name).ok_or_else(|| {
         let advice = suggestion(name, visible(state, caller).map(|(name, _)| name));
         Error::NotFound(format!("there is no cluster {name}{advice}"))
@@ -40,10 +47,16 @@ pub fn plan_of<'a>(state: &'a State, name: &Name) -> Result<(&'a ClusterPlan, &'
 }
 
 pub fn is_managed_by_git(state: &State, kind: Kind, name: &str) -> bool {
-    state.git.is_some() && state.tables.from_git.contains_key(&ResourceId::new(kind, name).to_string())
+    state.git.is_some()
+        && state.tables.from_git.contains_key(&ResourceId::new(kind, name).to_string())
 }
 
-fn summary(state: &State, caller: &Caller, name: &Name, deployment: &Deployment) -> Result<Cluster> {
+fn summary(
+    state: &State,
+    caller: &Caller,
+    name: &Name,
+    deployment: &Deployment,
+) -> Result<Cluster> {
     let (plan, outlook) = plan_of(state, name)?;
     let current = deployment.current();
     let shortage = outlook.shortage.iter();
@@ -146,21 +159,32 @@ pub fn changes(old: Option<&Revision>, new: &Revision) -> Vec<String> {
     if old.is_some_and(|old| old.spec.users != new.spec.users) {
         changes.push("users".to_owned());
     }
-    if old.is_some_and(|old| old.spec.profile_version.is_some() != new.spec.profile_version.is_some()) {
-        changes.push(if new.spec.profile_version.is_some() { "pinned" } else { "unpinned" }.to_owned());
+    if old
+        .is_some_and(|old| old.spec.profile_version.is_some() != new.spec.profile_version.is_some())
+    {
+        changes.push(
+            if new.spec.profile_version.is_some() { "pinned" } else { "unpinned" }.to_owned(),
+        );
     }
     changes
 }
 
-pub fn history(state: &State, caller: &Caller, request: GetHistoryRequest) -> Result<ClusterHistory> {
+pub fn history(
+    state: &State,
+    caller: &Caller,
+    request: GetHistoryRequest,
+) -> Result<ClusterHistory> {
     let (name, deployment) = find(state, caller, &request.name)?;
     let mut revisions = Vec::new();
     let (mut previous, mut previous_text) = (None, String::new());
     for revision in &deployment.revisions {
         // A profile's files and settings are the admin's business.
         let profile = state.intent.profile(&revision.spec.profile, Some(revision.profile_version));
-        let profile = profile.ok().filter(|_| caller.is_admin()).map(|(_, it)| Resource::Profile(it.clone()));
-        let text = manifest::to_yaml([Resource::Cluster(revision.spec.clone())].into_iter().chain(profile))?;
+        let profile =
+            profile.ok().filter(|_| caller.is_admin()).map(|(_, it)| Resource::Profile(it.clone()));
+        let text = manifest::to_yaml(
+            [Resource::Cluster(revision.spec.clone())].into_iter().chain(profile),
+        )?;
         revisions.push(ClusterRevision {
             revision: revision.number,
             at: rfc3339(revision.stamp.at),

@@ -20,11 +20,17 @@ const MAX_OUTPUT_BYTES: u32 = 1 << 20;
 /// The node enforces the deadline itself; this allows for its answer to arrive.
 const ANSWER_GRACE: Duration = Duration::from_secs(30);
 
-pub async fn run(control: &Arc<Control>, caller: Caller, request: RunCommandRequest) -> Result<CommandResult> {
+pub async fn run(
+    control: &Arc<Control>,
+    caller: Caller,
+    request: RunCommandRequest,
+) -> Result<CommandResult> {
     let RunCommandRequest { name, argv, timeout_seconds } = request;
     check_slurm_command(&argv).map_err(Error::Invalid)?;
     if argv.concat().len() > MAX_ARGV_BYTES || argv.concat().contains('\0') {
-        return Err(Error::Invalid(format!("a command has at most {MAX_ARGV_BYTES} bytes, and no NUL")));
+        return Err(Error::Invalid(format!(
+            "a command has at most {MAX_ARGV_BYTES} bytes, and no NUL"
+        )));
     }
     if timeout_seconds > MAX_SECONDS {
         return Err(Error::Invalid(format!("the deadline is at most {MAX_SECONDS} seconds")));
@@ -37,13 +43,19 @@ pub async fn run(control: &Arc<Control>, caller: Caller, request: RunCommandRequ
         let head = live.ok_or_else(not_started)?.blueprint.head.0.clone();
         // Arguments may hold secrets, and queries are not changes.
         if ["sacctmgr", "salloc", "sbatch", "scancel", "scontrol", "srun"].contains(&&*program) {
-            let event = state.cluster_event(name, "cluster.exec", format!("ran {program} in {name}"));
+            let event =
+                state.cluster_event(name, "cluster.exec", format!("ran {program} in {name}"));
             state.record(event.by(&caller.name));
         }
         Ok(head)
     });
     let timeout_seconds = if timeout_seconds == 0 { DEFAULT_SECONDS } else { timeout_seconds };
-    let request = ExecRequest { argv, timeout_seconds, max_output_bytes: MAX_OUTPUT_BYTES, ..Default::default() };
+    let request = ExecRequest {
+        argv,
+        timeout_seconds,
+        max_output_bytes: MAX_OUTPUT_BYTES,
+        ..Default::default()
+    };
     let result = on_node(control, head.await?, request).await?;
     Ok(CommandResult {
         exit_code: result.exit_code,
@@ -54,7 +66,11 @@ pub async fn run(control: &Arc<Control>, caller: Caller, request: RunCommandRequ
 }
 
 /// Asks once, and never again: if the answer is lost, the request may or may not have run.
-pub async fn on_node(control: &Control, node: NodeName, request: ExecRequest) -> Result<ExecResult> {
+pub async fn on_node(
+    control: &Control,
+    node: NodeName,
+    request: ExecRequest,
+) -> Result<ExecResult> {
     let deadline = Duration::from_secs(request.timeout_seconds.into()) + ANSWER_GRACE;
     let (reply, replied) = oneshot::channel();
     let name = node.clone();
@@ -68,6 +84,8 @@ pub async fn on_node(control: &Control, node: NodeName, request: ExecRequest) ->
     match timeout(deadline, replied).await {
         Ok(Ok(result)) if result.error.is_empty() => Ok(result),
         Ok(Ok(result)) => Err(Error::Conflict(result.error)),
-        _ => Err(Error::Conflict(format!("{node} did not answer; the command may or may not have run"))),
+        _ => Err(Error::Conflict(format!(
+            "{node} did not answer; the command may or may not have run"
+        ))),
     }
 }

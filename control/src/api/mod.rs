@@ -37,18 +37,30 @@ pub trait Operation: Sized {
     type Reply;
     const ROLE: Role;
 
-    fn run(self, control: &Arc<Control>, caller: Caller) -> impl Future<Output = Result<Self::Reply>> + Send;
+    fn run(
+        self,
+        control: &Arc<Control>,
+        caller: Caller,
+    ) -> impl Future<Output = Result<Self::Reply>> + Send;
 }
 
-pub async fn perform<O: Operation>(control: &Arc<Control>, caller: Caller, request: O) -> Result<O::Reply> {
+pub async fn perform<O: Operation>(
+    control: &Arc<Control>,
+    caller: Caller,
+    request: O,
+) -> Result<O::Reply> {
     let role = match caller.scope {
         Scope::Admin => Role::Admin,
         Scope::Project(_) => Role::Member,
         Scope::Cluster(_) => Role::Cluster,
     };
     if role < O::ROLE {
-        let needed = if O::ROLE == Role::Admin { "an admin's" } else { "a project's or an admin's" };
-        return Err(Error::Denied(format!("that needs {needed} key, and {} is not one", caller.name)));
+        let needed =
+            if O::ROLE == Role::Admin { "an admin's" } else { "a project's or an admin's" };
+        return Err(Error::Denied(format!(
+            "that needs {needed} key, and {} is not one",
+            caller.name
+        )));
     }
     request.run(control, caller).await
 }

@@ -34,16 +34,27 @@ const OUTPUTS: [(OutputKey, &str, bool); 10] = [
     (OutputKey::SlurmCommandValidationError, "Slurm check error", false),
 ];
 
-pub async fn get(control: &Arc<Control>, caller: Caller, request: GetOutputsRequest) -> Result<OutputList> {
+pub async fn get(
+    control: &Arc<Control>,
+    caller: Caller,
+    request: GetOutputsRequest,
+) -> Result<OutputList> {
     let endpoint = control.endpoint.clone();
     control.hub.read(move |state| outputs(state, &caller, &request, &endpoint)).await
 }
 
-fn outputs(state: &State, caller: &Caller, request: &GetOutputsRequest, endpoint: &str) -> Result<OutputList> {
+fn outputs(
+    state: &State,
+    caller: &Caller,
+    request: &GetOutputsRequest,
+    endpoint: &str,
+) -> Result<OutputList> {
     let (name, deployment) = clusters::find(state, caller, &request.name)?;
     let profile = &deployment.profile;
     let chosen: Vec<_> = match &profile.outputs {
-        Some(chosen) => chosen.iter().map(|(key, options)| (*key, options.label.as_deref())).collect(),
+        Some(chosen) => {
+            chosen.iter().map(|(key, options)| (*key, options.label.as_deref())).collect()
+        }
         None => OUTPUTS.iter().map(|(key, ..)| (*key, None)).collect(),
     };
     let mut outputs = Vec::new();
@@ -51,7 +62,8 @@ fn outputs(state: &State, caller: &Caller, request: &GetOutputsRequest, endpoint
         if key == OutputKey::LoginNodePassword && !profile.login.password {
             continue;
         }
-        let &(_, default_label, secret) = OUTPUTS.iter().find(|it| it.0 == key).expect("all are listed");
+        let &(_, default_label, secret) =
+            OUTPUTS.iter().find(|it| it.0 == key).expect("all are listed");
         let value = match secret && key.to_string() != request.key {
             true => MASK.to_owned(),
             false => value(state, name, deployment, key, endpoint)?,
@@ -65,13 +77,22 @@ fn outputs(state: &State, caller: &Caller, request: &GetOutputsRequest, endpoint
     let advice = suggestion(&request.key, outputs.iter().map(|output| &output.key));
     outputs.retain(|output| output.key == request.key);
     match outputs.is_empty() {
-        true => Err(Error::NotFound(format!("{name}'s profile gives no output {}{advice}", request.key))),
+        true => Err(Error::NotFound(format!(
+            "{name}'s profile gives no output {}{advice}",
+            request.key
+        ))),
         false => Ok(OutputList { outputs }),
     }
 }
 
 /// Empty until the cluster has come far enough to have it.
-fn value(state: &State, name: &Name, deployment: &Deployment, key: OutputKey, endpoint: &str) -> Result<String> {
+fn value(
+    state: &State,
+    name: &Name,
+    deployment: &Deployment,
+    key: OutputKey,
+    endpoint: &str,
+) -> Result<String> {
     let (plan, _) = clusters::plan_of(state, name)?;
     let secrets = &state.tables.cluster_secrets[&**name];
     let live = plan.live.as_ref().map(|live| &live.blueprint);
@@ -79,7 +100,9 @@ fn value(state: &State, name: &Name, deployment: &Deployment, key: OutputKey, en
     let checks = plan.checks.result.as_ref();
     let value = match key {
         OutputKey::LoginNodeHostname => entrance.map(|(name, _)| name.to_string()),
-        OutputKey::LoginNodeIp => entrance.and_then(|(_, address)| Some(address.as_ref()?.to_string())),
+        OutputKey::LoginNodeIp => {
+            entrance.and_then(|(_, address)| Some(address.as_ref()?.to_string()))
+        }
         OutputKey::LoginNodeUsername => {
             // Muster makes no account on a host that it does not manage.
             let host = entrance.and_then(|(name, _)| state.inventory.get(name)?.host.as_ref());

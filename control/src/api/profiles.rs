@@ -23,11 +23,17 @@ fn visible<'a>(state: &'a State, caller: &Caller) -> impl Iterator<Item = &'a Ar
     })
 }
 
-pub fn find<'a>(state: &'a State, caller: &Caller, name: &str, version: Option<u32>) -> Result<(u32, &'a Arc<Profile>)> {
-    let newest = visible(state, caller).find(|profile| *profile.name == *name).ok_or_else(|| {
-        let advice = suggestion(name, visible(state, caller).map(|profile| &profile.name));
-        Error::NotFound(format!("there is no profile {name}{advice}"))
-    })?;
+pub fn find<'a>(
+    state: &'a State,
+    caller: &Caller,
+    name: &str,
+    version: Option<u32>,
+) -> Result<(u32, &'a Arc<Profile>)> {
+    let newest =
+        visible(state, caller).find(|profile| *profile.name == *name).ok_or_else(|| {
+            let advice = suggestion(name, visible(state, caller).map(|profile| &profile.name));
+            Error::NotFound(format!("there is no profile {name}{advice}"))
+        })?;
     state.intent.profile(&newest.name, version).map_err(Error::NotFound)
 }
 
@@ -76,7 +82,8 @@ fn free_nodes(state: &State, sku: Option<&Name>) -> u32 {
     let sku = sku.and_then(|sku| state.intent.resources.skus.get(&**sku));
     let free = state.inventory.iter().filter(|(name, node)| {
         obstacle(node).is_none()
-            && sku.is_none_or(|sku| sku.requires.mismatches(node.hardware(), &node.labels).is_empty())
+            && sku
+                .is_none_or(|sku| sku.requires.mismatches(node.hardware(), &node.labels).is_empty())
             && state.membership(name).is_none()
             && !state.plan.releasing.contains_key(name)
     });

@@ -23,7 +23,11 @@ pub async fn read_manifest(control: &Arc<Control>, files: Vec<TextFile>) -> Resu
         for resource in &manifest.resources {
             if let Resource::Profile(profile) = resource {
                 hooks::check_exist(&hooks_dir, &profile.hooks).map_err(|why| {
-                    Error::Invalid(format!("{}: {}: {why}", manifest.places[&resource.id()], resource.id()))
+                    Error::Invalid(format!(
+                        "{}: {}: {why}",
+                        manifest.places[&resource.id()],
+                        resource.id()
+                    ))
                 })?;
             }
         }
@@ -32,7 +36,11 @@ pub async fn read_manifest(control: &Arc<Control>, files: Vec<TextFile>) -> Resu
     read.await.map_err(anyhow::Error::from)?
 }
 
-pub async fn apply(control: &Arc<Control>, caller: Caller, request: ApplyRequest) -> Result<Changes> {
+pub async fn apply(
+    control: &Arc<Control>,
+    caller: Caller,
+    request: ApplyRequest,
+) -> Result<Changes> {
     let ApplyRequest { files, dry_run, prune, prune_clusters } = request;
     let manifest = read_manifest(control, files).await?;
     if manifest.resources.is_empty() {
@@ -64,7 +72,9 @@ pub fn apply_manifest(
     };
     let mut change = Change::new(state, caller);
     let profiles: Vec<Arc<Profile>> = (resources.iter())
-        .filter_map(|it| if let Resource::Profile(profile) = it { Some(profile.clone()) } else { None })
+        .filter_map(
+            |it| if let Resource::Profile(profile) = it { Some(profile.clone()) } else { None },
+        )
         .collect();
     for resource in &mut resources {
         let id = resource.id();
@@ -108,15 +118,22 @@ fn missing(state: &State, kind: Option<Kind>, name: &str) -> Error {
 pub fn export(state: &State, _: &Caller, request: ExportRequest) -> Result<Yaml> {
     let kind: Option<Kind> = optional(&request.kind).map_err(Error::Invalid)?;
     let is_wanted = |id: ResourceId| {
-        kind.is_none_or(|kind| id.kind == kind) && (request.name.is_empty() || id.name == request.name)
+        kind.is_none_or(|kind| id.kind == kind)
+            && (request.name.is_empty() || id.name == request.name)
     };
     match manifest::to_yaml(state.intent.resources.iter().filter(|it| is_wanted(it.id())))? {
-        text if text.is_empty() && !request.name.is_empty() => Err(missing(state, kind, &request.name)),
+        text if text.is_empty() && !request.name.is_empty() => {
+            Err(missing(state, kind, &request.name))
+        }
         text => Ok(Yaml { text }),
     }
 }
 
-pub fn delete(state: &mut State, caller: &Caller, request: DeleteResourceRequest) -> Result<Changes> {
+pub fn delete(
+    state: &mut State,
+    caller: &Caller,
+    request: DeleteResourceRequest,
+) -> Result<Changes> {
     let id = ResourceId::new(request.kind.parse().map_err(Error::Invalid)?, &request.name);
     if id.kind == Kind::Cluster {
         return Err(Error::Invalid("use `muster cluster delete` for a cluster".to_owned()));
@@ -129,6 +146,7 @@ pub fn delete(state: &mut State, caller: &Caller, request: DeleteResourceRequest
 }
 
 pub fn git_status(state: &State, _: &Caller, _: GetGitStatusRequest) -> Result<GitStatus> {
-    let off = || Error::NotFound("the server follows no git branch; start it with --git-url".into());
+    let off =
+        || Error::NotFound("the server follows no git branch; start it with --git-url".into());
     state.git.clone().ok_or_else(off)
 }

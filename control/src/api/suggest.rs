@@ -29,7 +29,9 @@ pub fn skus(state: &State, _: &Caller, _: SuggestSkusRequest) -> Result<Yaml> {
     let mut skus = Vec::new();
     for ((gpus, cpus), mut nodes) in shapes {
         nodes.sort_by_key(|(_, hardware)| hardware.memory());
-        let is_near = |a: &Hardware, b: &Hardware| b.memory().0 * 100 <= a.memory().0 * (100 + 2 * MEMORY_SPREAD);
+        let is_near = |a: &Hardware, b: &Hardware| {
+            b.memory().0 * 100 <= a.memory().0 * (100 + 2 * MEMORY_SPREAD)
+        };
         for kind in nodes.chunk_by(|(_, a), (_, b)| is_near(a, b)) {
             skus.push(Resource::Sku(Arc::new(sku(gpus.clone(), cpus, kind)?)));
         }
@@ -52,7 +54,11 @@ fn sku(gpus: Option<(Feature, u32)>, cpus: u32, nodes: &[(&NodeName, &Hardware)]
     let gibibytes = least.memory().0.div_ceil(1024);
     Ok(Sku {
         name: format!("{kind}-{cpus}c-{gibibytes}g").parse()?,
-        description: format!("{}: {}", names.unwrap_or(format!("{} nodes", nodes.len())), least.summary()),
+        description: format!(
+            "{}: {}",
+            names.unwrap_or(format!("{} nodes", nodes.len())),
+            least.summary()
+        ),
         requires: Match {
             gpus: Some(gpus.as_ref().map_or(0, |(_, count)| *count)),
             gpu: gpus.map(|(model, _)| model),

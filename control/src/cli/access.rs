@@ -38,15 +38,22 @@ impl TokenCommand {
         match self {
             Self::Create { ttl, uses } => {
                 let request = CreateTokenRequest { ttl_seconds: ttl.as_secs(), uses };
-                format::print(&call!(link, access_client::AccessClient, create_token, request)?.credential)
+                format::print(
+                    &call!(link, access_client::AccessClient, create_token, request)?.credential,
+                )
             }
             Self::Revoke { id } => {
-                call!(link, access_client::AccessClient, revoke_token, RevokeTokenRequest { id }).map(say)
+                call!(link, access_client::AccessClient, revoke_token, RevokeTokenRequest { id })
+                    .map(say)
             }
             Self::List(output) => {
-                let tokens = call!(link, access_client::AccessClient, list_tokens, ListTokensRequest {})?.tokens;
+                let tokens =
+                    call!(link, access_client::AccessClient, list_tokens, ListTokensRequest {})?
+                        .tokens;
                 let row = |it: Token| {
-                    let used = it.uses.map_or(it.used.to_string(), |uses| format!("{} of {uses}", it.used));
+                    let used = it
+                        .uses
+                        .map_or(it.used.to_string(), |uses| format!("{} of {uses}", it.used));
                     vec![it.id, it.state, it.expires, used, it.created_by]
                 };
                 let header = ["ID", "STATE", "EXPIRES", "USED", "BY"];
@@ -87,21 +94,31 @@ impl KeyCommand {
         let link = target.connect().await?;
         match self {
             Self::Create { name, project, admin, out } => {
-                let request = CreateKeyRequest { name, project: project.unwrap_or_default(), admin };
+                let request =
+                    CreateKeyRequest { name, project: project.unwrap_or_default(), admin };
                 let key = call!(link, access_client::AccessClient, create_key, request)?;
                 let Some(path) = out else { return format::print(&key.credential) };
                 let written = Config { server: key.server, api_key: key.credential }.write(&path);
                 if written.is_err() {
-                    call!(link, access_client::AccessClient, revoke_key, RevokeKeyRequest { key: key.id })?;
+                    call!(
+                        link,
+                        access_client::AccessClient,
+                        revoke_key,
+                        RevokeKeyRequest { key: key.id }
+                    )?;
                 }
                 written
             }
             Self::Revoke { key } => {
-                call!(link, access_client::AccessClient, revoke_key, RevokeKeyRequest { key }).map(say)
+                call!(link, access_client::AccessClient, revoke_key, RevokeKeyRequest { key })
+                    .map(say)
             }
             Self::List(output) => {
-                let keys = call!(link, access_client::AccessClient, list_keys, ListKeysRequest {})?.keys;
-                let row = |it: Key| vec![it.name, it.id, it.role, cell(it.project.or(it.cluster)), it.created];
+                let keys =
+                    call!(link, access_client::AccessClient, list_keys, ListKeysRequest {})?.keys;
+                let row = |it: Key| {
+                    vec![it.name, it.id, it.role, cell(it.project.or(it.cluster)), it.created]
+                };
                 let header = ["NAME", "ID", "ROLE", "OF", "CREATED"];
                 output.print(&keys, || table(&header, keys.iter().cloned().map(row)))
             }
@@ -158,13 +175,21 @@ impl SecretCommand {
                 let request = SetSecretRequest { name, value: without_line_end(text) };
                 call!(link, access_client::AccessClient, set_secret, request).map(say)
             }
-            Self::Delete { name } => {
-                call!(link, access_client::AccessClient, delete_secret, DeleteSecretRequest { name }).map(say)
-            }
+            Self::Delete { name } => call!(
+                link,
+                access_client::AccessClient,
+                delete_secret,
+                DeleteSecretRequest { name }
+            )
+            .map(say),
             Self::List(output) => {
-                let list = call!(link, access_client::AccessClient, list_secrets, ListSecretsRequest {})?.secrets;
+                let list =
+                    call!(link, access_client::AccessClient, list_secrets, ListSecretsRequest {})?
+                        .secrets;
                 let row = |it: Secret| vec![it.name, it.changed, cell(it.cluster)];
-                output.print(&list, || table(&["NAME", "CHANGED", "CLUSTER"], list.iter().cloned().map(row)))
+                output.print(&list, || {
+                    table(&["NAME", "CHANGED", "CLUSTER"], list.iter().cloned().map(row))
+                })
             }
         }
     }

@@ -18,7 +18,8 @@ pub fn say(done: Done) {
 }
 
 pub fn print(changes: &Changes, output: Output) -> anyhow::Result<()> {
-    output.print(changes, || harmless_lines(&describe(changes).expect("a String takes any text")))?;
+    output
+        .print(changes, || harmless_lines(&describe(changes).expect("a String takes any text")))?;
     if changes.dry_run {
         eprintln!("This was a dry run: nothing is changed.");
     }
@@ -34,7 +35,11 @@ fn describe(changes: &Changes) -> Result<String, std::fmt::Error> {
     for change in &changes.resources {
         match change.action.as_str() {
             "unchanged" if unchanged > MOST_UNCHANGED_SHOWN => continue,
-            "kept" => writeln!(text, "{} {} kept: --prune-clusters would delete it", change.kind, change.name)?,
+            "kept" => writeln!(
+                text,
+                "{} {} kept: --prune-clusters would delete it",
+                change.kind, change.name
+            )?,
             action => writeln!(text, "{} {} {action}", change.kind, change.name)?,
         }
         if changes.dry_run || change.action == "updated" {

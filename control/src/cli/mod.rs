@@ -74,7 +74,9 @@ impl Command {
             Self::Apply(args) => args.run(target).await,
             Self::Export(args) => args.run(target).await,
             Self::Delete(args) => args.run(target).await,
-            Self::Schema => format::print(&serde_json::to_string_pretty(&crate::manifest::schema())?),
+            Self::Schema => {
+                format::print(&serde_json::to_string_pretty(&crate::manifest::schema())?)
+            }
             Self::Git(command) => command.run(target).await,
             Self::Token(command) => command.run(target).await,
             Self::Key(command) => command.run(target).await,
@@ -117,7 +119,9 @@ fn cell(value: Option<impl ToString>) -> String {
 fn sheet<'a>(rows: impl IntoIterator<Item = (&'a str, Vec<String>)>) -> String {
     let rows = rows.into_iter().flat_map(|(name, values)| {
         let names = [format!("{name}:")].into_iter().chain(std::iter::repeat(String::new()));
-        names.zip(values.into_iter().filter(|it| !it.is_empty())).map(|(name, value)| vec![name, value])
+        names
+            .zip(values.into_iter().filter(|it| !it.is_empty()))
+            .map(|(name, value)| vec![name, value])
     });
     format::table(&[], rows)
 }

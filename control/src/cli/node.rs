@@ -109,14 +109,23 @@ impl Command {
             Self::List(list) => list.run(&link).await,
             Self::Show(look) => look.show(&link).await,
             Self::Diff(look) => look.diff(&link).await,
-            Self::Approve(hosts) => change!(approve_nodes, ApproveNodesRequest { nodes: hosts.list() }),
-            Self::Accept(hosts) => change!(accept_nodes, AcceptNodesRequest { nodes: hosts.list() }),
-            Self::Resume(hosts) => change!(resume_nodes, ResumeNodesRequest { nodes: hosts.list() }),
+            Self::Approve(hosts) => {
+                change!(approve_nodes, ApproveNodesRequest { nodes: hosts.list() })
+            }
+            Self::Accept(hosts) => {
+                change!(accept_nodes, AcceptNodesRequest { nodes: hosts.list() })
+            }
+            Self::Resume(hosts) => {
+                change!(resume_nodes, ResumeNodesRequest { nodes: hosts.list() })
+            }
             Self::Drain { hosts, reason } => {
                 change!(drain_nodes, DrainNodesRequest { nodes: hosts.list(), reason })
             }
             Self::Label { nodes, set, unset } => {
-                change!(label_nodes, LabelNodesRequest { nodes, set: set.into_iter().collect(), unset })
+                change!(
+                    label_nodes,
+                    LabelNodesRequest { nodes, set: set.into_iter().collect(), unset }
+                )
             }
             Self::Remove { hosts, force } => {
                 change!(remove_nodes, RemoveNodesRequest { nodes: hosts.list(), force })
@@ -129,7 +138,10 @@ impl Command {
 pub fn folded(rows: impl Iterator<Item = (String, Vec<String>)>) -> Vec<Vec<String>> {
     let mut groups = IndexMap::<_, Vec<_>>::new();
     rows.for_each(|(name, cells)| groups.entry(cells).or_default().push(name));
-    groups.into_iter().map(|(cells, names)| [vec![muster_hostlist::fold(names)], cells].concat()).collect()
+    groups
+        .into_iter()
+        .map(|(cells, names)| [vec![muster_hostlist::fold(names)], cells].concat())
+        .collect()
 }
 
 fn role(node: &Node) -> String {
@@ -163,7 +175,9 @@ impl List {
         let header = ["STATE", "HEALTH", "CLUSTER", "ROLE", "SLURM", "HARDWARE", "REASON"];
         self.look.output.print(&nodes, || match self.long {
             true => {
-                let row = |it: &Node| [vec![it.name.clone(), cell(it.address.as_ref())], cells(it)].concat();
+                let row = |it: &Node| {
+                    [vec![it.name.clone(), cell(it.address.as_ref())], cells(it)].concat()
+                };
                 table(&[&["NODE", "ADDRESS"], &header[..]].concat(), nodes.iter().map(row))
             }
             false => {
@@ -201,7 +215,8 @@ impl Look {
         let mut shown = Vec::new();
         for detail in &details {
             let node = detail.node.clone().unwrap_or_default();
-            let mut detail: serde_json::Map<_, _> = serde_json::from_value(serde_json::to_value(detail)?)?;
+            let mut detail: serde_json::Map<_, _> =
+                serde_json::from_value(serde_json::to_value(detail)?)?;
             detail.shift_remove("node");
             shown.push(Shown { node, detail });
         }
@@ -226,7 +241,10 @@ impl Look {
             }
             let rows = drifts.iter().map(|NodeDrift { node, drift }| {
                 let Drift { what, accepted, observed, loss } = Drift::clone(drift);
-                ((*node).to_owned(), vec![what, accepted, observed, if loss { "drained" } else { "" }.to_owned()])
+                (
+                    (*node).to_owned(),
+                    vec![what, accepted, observed, if loss { "drained" } else { "" }.to_owned()],
+                )
             });
             table(&["NODES", "WHAT", "ACCEPTED", "OBSERVED", "EFFECT"], folded(rows))
         })
@@ -239,7 +257,8 @@ fn describe(detail: &NodeDetail) -> String {
     let labels: Vec<_> = node.labels.iter().map(|(key, value)| format!("{key}={value}")).collect();
     let health = [Some(&node.health), node.reason.as_ref()].into_iter().flatten().cloned();
     let conditions = detail.conditions.iter().map(|it| format!("{}: {}", it.severity, it.message));
-    let drift = detail.drift.iter().map(|it| format!("{}: {} -> {}", it.what, it.accepted, it.observed));
+    let drift =
+        detail.drift.iter().map(|it| format!("{}: {} -> {}", it.what, it.accepted, it.observed));
     sheet([
         ("Name", one(node.name.clone())),
         ("State", one(node.state.clone())),

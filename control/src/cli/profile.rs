@@ -29,13 +29,25 @@ impl Command {
         let link = target.connect().await?;
         match self {
             Self::List(output) => {
-                let list = call!(link, resources_client::ResourcesClient, list_profiles, ListProfilesRequest {})?;
+                let list = call!(
+                    link,
+                    resources_client::ResourcesClient,
+                    list_profiles,
+                    ListProfilesRequest {}
+                )?;
                 let row = |it: ProfileSummary| {
                     let description = it.description.lines().next().map(str::to_owned);
-                    vec![it.name, it.version.to_string(), cell(Some(it.display_name)), cell(description)]
+                    vec![
+                        it.name,
+                        it.version.to_string(),
+                        cell(Some(it.display_name)),
+                        cell(description),
+                    ]
                 };
                 let header = ["NAME", "VERSION", "TITLE", "DESCRIPTION"];
-                output.print(&list.profiles, || table(&header, list.profiles.iter().cloned().map(row)))
+                output.print(&list.profiles, || {
+                    table(&header, list.profiles.iter().cloned().map(row))
+                })
             }
             Self::Preview { name, version, output } => {
                 let request = GetProfileRequest { name, version };
@@ -60,7 +72,8 @@ fn describe(form: &ProfileForm) -> String {
     let seats = form.nodes.iter().cloned();
     let seats = seats.map(|it| vec![it.role, it.count, cell(it.sku), it.free.to_string()]);
     parts.push(format!("Nodes by default\n{}", table(&["ROLE", "COUNT", "SKU", "FREE"], seats)));
-    let parts: Vec<_> = parts.iter().map(|part| part.trim()).filter(|part| !part.is_empty()).collect();
+    let parts: Vec<_> =
+        parts.iter().map(|part| part.trim()).filter(|part| !part.is_empty()).collect();
     harmless_lines(&parts.join("\n\n"))
 }
 
@@ -72,5 +85,11 @@ fn field(field: &FormField) -> Vec<String> {
     };
     let notes = [field.tooltip.trim_end_matches('.').to_owned(), field.rules.join(", ")];
     let notes: Vec<_> = notes.into_iter().filter(|note| !note.is_empty()).collect();
-    vec![field.label.clone(), key, field.r#type.clone(), cell(field.default.as_ref()), notes.join("; ")]
+    vec![
+        field.label.clone(),
+        key,
+        field.r#type.clone(),
+        cell(field.default.as_ref()),
+        notes.join("; "),
+    ]
 }

@@ -51,7 +51,10 @@ impl Apply {
         let Self { dry_run, prune, prune_clusters, .. } = self;
         let request = ApplyRequest { files, dry_run, prune, prune_clusters };
         let link = target.connect().await?;
-        changes::print(&call!(link, resources_client::ResourcesClient, apply, request)?, self.output)
+        changes::print(
+            &call!(link, resources_client::ResourcesClient, apply, request)?,
+            self.output,
+        )
     }
 }
 
@@ -79,9 +82,15 @@ pub struct Export {
 
 impl Export {
     pub async fn run(self, target: &Target) -> anyhow::Result<()> {
-        let request = ExportRequest { kind: self.kind.unwrap_or_default(), name: self.name.unwrap_or_default() };
+        let request = ExportRequest {
+            kind: self.kind.unwrap_or_default(),
+            name: self.name.unwrap_or_default(),
+        };
         let link = target.connect().await?;
-        print_resources(call!(link, resources_client::ResourcesClient, export, request)?, self.output)
+        print_resources(
+            call!(link, resources_client::ResourcesClient, export, request)?,
+            self.output,
+        )
     }
 }
 
@@ -100,7 +109,8 @@ pub struct Delete {
 
 impl Delete {
     pub async fn run(self, target: &Target) -> anyhow::Result<()> {
-        let request = DeleteResourceRequest { kind: self.kind, name: self.name, dry_run: self.dry_run };
+        let request =
+            DeleteResourceRequest { kind: self.kind, name: self.name, dry_run: self.dry_run };
         let link = target.connect().await?;
         let changes = call!(link, resources_client::ResourcesClient, delete_resource, request)?;
         changes::print(&changes, self.output)
@@ -131,14 +141,20 @@ impl SkuCommand {
         let output = match self {
             Self::List(output) => output,
             Self::Suggest(output) => {
-                let skus = call!(link, resources_client::ResourcesClient, suggest_skus, SuggestSkusRequest {})?;
+                let skus = call!(
+                    link,
+                    resources_client::ResourcesClient,
+                    suggest_skus,
+                    SuggestSkusRequest {}
+                )?;
                 ensure!(!skus.text.is_empty(), "no node has enrolled yet");
                 return print_resources(skus, output);
             }
         };
         let request = ExportRequest { kind: "Sku".to_owned(), ..Default::default() };
         let skus = parse(call!(link, resources_client::ResourcesClient, export, request)?.text)?;
-        let fleet = call!(link, nodes_client::NodesClient, list_nodes, ListNodesRequest::default())?.nodes;
+        let fleet =
+            call!(link, nodes_client::NodesClient, list_nodes, ListNodesRequest::default())?.nodes;
         let uses = skus.into_iter().filter_map(|resource| {
             let Resource::Sku(sku) = resource else { return None };
             let name = sku.name.to_string();
@@ -154,7 +170,12 @@ impl SkuCommand {
         let uses: Vec<_> = uses.collect();
         output.print(&uses, || {
             let row = |it: &SkuUse| {
-                vec![it.name.clone(), it.nodes.to_string(), it.free.to_string(), cell(Some(&it.hostlist))]
+                vec![
+                    it.name.clone(),
+                    it.nodes.to_string(),
+                    it.free.to_string(),
+                    cell(Some(&it.hostlist)),
+                ]
             };
             format::table(&["NAME", "NODES", "FREE", "HOSTS"], uses.iter().map(row))
         })
@@ -172,7 +193,8 @@ impl GitCommand {
     pub async fn run(self, target: &Target) -> anyhow::Result<()> {
         let Self::Status(output) = self;
         let link = target.connect().await?;
-        let status = call!(link, resources_client::ResourcesClient, get_git_status, GetGitStatusRequest {})?;
+        let status =
+            call!(link, resources_client::ResourcesClient, get_git_status, GetGitStatusRequest {})?;
         output.print(&status, || {
             sheet([
                 ("Repository", vec![status.url.clone()]),

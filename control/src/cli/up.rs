@@ -29,7 +29,10 @@ const POLL: Duration = Duration::from_millis(100);
 /// After this long, say what the cluster waits for.
 const PATIENCE: Duration = Duration::from_secs(10);
 const SLURM_PROGRAMS: [&str; 4] = ["munged", "slurmctld", "slurmd", "sinfo"];
-const SINFO: [&str; 2] = ["sinfo", "--Format=partition:11,nodelist:20,statecompact:7,cpus:6,memory:9,gres:28,features:70"];
+const SINFO: [&str; 2] = [
+    "sinfo",
+    "--Format=partition:11,nodelist:20,statecompact:7,cpus:6,memory:9,gres:28,features:70",
+];
 
 /// Run this machine as a one-node cluster, on loopback and without root, until Ctrl-C
 #[derive(clap::Args)]
@@ -54,13 +57,15 @@ async fn ask<O: Operation>(control: &Arc<Control>, request: O) -> anyhow::Result
 impl Args {
     pub async fn run(self) -> anyhow::Result<()> {
         let default = || Some(env::home_dir()?.join(".local/state/muster"));
-        let dir = std::path::absolute(self.state_dir.or_else(default).context("give --state-dir")?)?;
+        let dir =
+            std::path::absolute(self.state_dir.or_else(default).context("give --state-dir")?)?;
         let program = find_program("muster-agent")
             .context("muster-agent is neither beside this program nor on PATH")?;
         let stop = server::stop_signal()?;
         std::fs::create_dir_all(&dir).with_context(|| format!("cannot make {}", dir.display()))?;
         let mut settings = Settings::parse_from(["serve", "--listen", "127.0.0.1:0"]);
-        (settings.state_dir, settings.webhook, settings.git.git_url) = (dir.join("control"), None, None);
+        (settings.state_dir, settings.webhook, settings.git.git_url) =
+            (dir.join("control"), None, None);
         let mut server = Server::start(settings).await?;
         let control = server.control.clone();
 
@@ -124,7 +129,9 @@ async fn start_agent(control: &Arc<Control>, program: &Path, dir: &Path) -> anyh
     let token = ask(control, CreateTokenRequest { ttl_seconds: 600, uses: Some(1) }).await?;
     let log = File::create(dir.join("agent.log"))?;
     let mut agent = Command::new(program);
-    agent.args(["run", "--server", &token.server, "--address", "127.0.0.1", "--state-dir"]).arg(dir);
+    agent
+        .args(["run", "--server", &token.server, "--address", "127.0.0.1", "--state-dir"])
+        .arg(dir);
     agent.env("MUSTER_TOKEN", token.credential).stdout(log.try_clone()?).stderr(log);
     agent.kill_on_drop(true).spawn().with_context(|| format!("cannot run {}", program.display()))
 }
@@ -136,14 +143,19 @@ fn agent_failure(dir: &Path) -> anyhow::Error {
 
 async fn stop_slurm(program: &Path, dir: &Path) -> anyhow::Result<()> {
     let output = Command::new(program).args(["stop", "--state-dir"]).arg(dir).output().await?;
-    ensure!(output.status.success(), "cannot stop Slurm: {}", String::from_utf8_lossy(&output.stderr).trim());
+    ensure!(
+        output.status.success(),
+        "cannot stop Slurm: {}",
+        String::from_utf8_lossy(&output.stderr).trim()
+    );
     Ok(())
 }
 
 /// Waits for the cluster, and shows it.
 async fn greet(control: &Arc<Control>, dir: &Path) -> anyhow::Result<()> {
     let (started, conf) = (Instant::now(), dir.join("slurm.conf"));
-    let missing: Vec<_> = SLURM_PROGRAMS.into_iter().filter(|it| find_program(it).is_none()).collect();
+    let missing: Vec<_> =
+        SLURM_PROGRAMS.into_iter().filter(|it| find_program(it).is_none()).collect();
     let mut said = Vec::new();
     loop {
         tokio::time::sleep(POLL).await;
@@ -171,7 +183,11 @@ async fn greet(control: &Arc<Control>, dir: &Path) -> anyhow::Result<()> {
             }
         }
     }
-    let request = RunCommandRequest { name: CLUSTER.to_owned(), argv: SINFO.map(String::from).into(), timeout_seconds: 0 };
+    let request = RunCommandRequest {
+        name: CLUSTER.to_owned(),
+        argv: SINFO.map(String::from).into(),
+        timeout_seconds: 0,
+    };
     let sinfo = ask(control, request).await?;
     ensure!(sinfo.exit_code == 0, "sinfo failed: {}", sinfo.stderr.trim());
     format::print(&sinfo.stdout.lines().map(str::trim_end).collect::<Vec<_>>().join("\n"))?;

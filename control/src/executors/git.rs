@@ -52,7 +52,8 @@ pub struct Settings {
 
 /// The URL with no user or password in it.
 fn shown(url: &str) -> String {
-    let Some(mut url) = reqwest::Url::parse(url).ok().filter(|it| it.scheme().starts_with("http")) else {
+    let Some(mut url) = reqwest::Url::parse(url).ok().filter(|it| it.scheme().starts_with("http"))
+    else {
         return url.to_owned();
     };
     url.set_password(None).and(url.set_username("")).ok();
@@ -62,7 +63,8 @@ fn shown(url: &str) -> String {
 pub async fn follow(control: Arc<Control>) -> anyhow::Result<()> {
     let settings = &control.settings.git;
     let Some(url) = &settings.git_url else { return Ok(()) };
-    let mut status = GitStatus { url: shown(url), branch: settings.git_branch.clone(), ..Default::default() };
+    let mut status =
+        GitStatus { url: shown(url), branch: settings.git_branch.clone(), ..Default::default() };
     let mut event = None;
     loop {
         let published = status.clone();
@@ -97,7 +99,9 @@ async fn check_out(folder: &Path, url: &str, branch: &str) -> anyhow::Result<Str
         // Links are checked out as plain files, so that a commit reaches nothing outside itself.
         let config = [("remote.origin.url", url), ("core.symlinks", "false")];
         for (at, (key, value)) in config.iter().enumerate() {
-            command.env(format!("GIT_CONFIG_KEY_{at}"), key).env(format!("GIT_CONFIG_VALUE_{at}"), value);
+            command
+                .env(format!("GIT_CONFIG_KEY_{at}"), key)
+                .env(format!("GIT_CONFIG_VALUE_{at}"), value);
         }
         command.env("GIT_CONFIG_COUNT", config.len().to_string()).env("GIT_TERMINAL_PROMPT", "0");
         command.env("GIT_DIR", folder.join(".git")).env("GIT_WORK_TREE", folder);

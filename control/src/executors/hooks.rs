@@ -1,7 +1,9 @@
 //! Runs a profile's create and delete hooks. A hook is tried until it succeeds, so it must bear
 //! being run twice.
 
-use std::{collections::HashMap, os::unix::fs::PermissionsExt, path::Path, sync::Arc, time::Duration};
+use std::{
+    collections::HashMap, os::unix::fs::PermissionsExt, path::Path, sync::Arc, time::Duration,
+};
 
 use muster_plan::{
     intent::form,
@@ -72,7 +74,9 @@ fn call(state: &State, cluster: &Name, moment: Moment) -> Result<Call> {
     let mut secrets = Vec::new();
     for (field, value) in form::values(profile, &deployment.current().spec.inputs) {
         let mut text = plain_text(&value);
-        if let Some(name) = secret_reference(&value).filter(|_| field.value_type == InputType::Secret) {
+        if let Some(name) =
+            secret_reference(&value).filter(|_| field.value_type == InputType::Secret)
+        {
             text = state.secret(&name)?;
             secrets.extend(text.lines().filter(|line| !line.is_empty()).map(str::to_owned));
         }
@@ -133,7 +137,8 @@ async fn persevere(control: Arc<Control>, cluster: Name) {
             return;
         }
         // Any change to the cluster, such as a mended input or its deletion, ends the pause.
-        let deployment = |name: Name| control.hub.read(move |it| Ok(it.intent.deployments.get(&name).cloned()));
+        let deployment =
+            |name: Name| control.hub.read(move |it| Ok(it.intent.deployments.get(&name).cloned()));
         let before = deployment(cluster.clone()).await;
         for _ in 0..pause.as_secs() {
             sleep(Duration::from_secs(1)).await;
@@ -151,19 +156,26 @@ async fn attempt(folder: &Path, call: Call) -> Result<(), String> {
     let mut command = Command::new(path);
     command.current_dir(folder).env_clear().env("PATH", PATH).envs(call.environment);
     program::run(&mut command, DEADLINE).await.map(drop).map_err(|error| {
-        let why = call.secrets.iter().fold(format!("{error:#}"), |why, it| why.replace(it, "********"));
+        let why =
+            call.secrets.iter().fold(format!("{error:#}"), |why, it| why.replace(it, "********"));
         format!("the {} hook {name} failed: {why}", call.moment.word())
     })
 }
 
 /// Returns whether the hook need not run again.
-fn conclude(state: &mut State, cluster: &Name, moment: Moment, outcome: Result<(), String>) -> bool {
+fn conclude(
+    state: &mut State,
+    cluster: &Name,
+    moment: Moment,
+    outcome: Result<(), String>,
+) -> bool {
     let Some(deployment) = state.intent.deployments.get(cluster) else { return true };
     let is_forced = deployment.deletion.is_some_and(|deletion| deletion.force);
     if let Err(why) = outcome {
         if state.hook_errors.insert(cluster.clone(), why.clone()).is_none() {
             // A hook's output is the admin's to read, not the project's.
-            let event = state.cluster_event(cluster, "cluster.hook_failed", format!("{cluster}: {why}"));
+            let event =
+                state.cluster_event(cluster, "cluster.hook_failed", format!("{cluster}: {why}"));
             state.record(crate::state::events::Event { project: None, ..event }.alert());
         }
         if !(moment == Moment::Delete && is_forced) {
@@ -175,7 +187,8 @@ fn conclude(state: &mut State, cluster: &Name, moment: Moment, outcome: Result<(
         Moment::Delete => state.forget_cluster(cluster),
         Moment::Create => {
             let mut intent = state.intent.clone();
-            Arc::make_mut(intent.deployments.get_mut(cluster).expect("found above")).create_hook_done = true;
+            Arc::make_mut(intent.deployments.get_mut(cluster).expect("found above"))
+                .create_hook_done = true;
             state.set_intent(intent);
         }
     }

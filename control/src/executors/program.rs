@@ -30,7 +30,8 @@ pub async fn run(command: &mut Command, deadline: Duration) -> anyhow::Result<St
     let mut output = tempfile::tempfile()?;
     command.stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output.try_clone()?);
     let program = command.as_std().get_program().to_string_lossy().into_owned();
-    let mut child = command.process_group(0).spawn().with_context(|| format!("cannot run {program}"))?;
+    let mut child =
+        command.process_group(0).spawn().with_context(|| format!("cannot run {program}"))?;
     let mut group = Group(child.id().map(|id| Pid::from_raw(id as i32)));
     let Ok(status) = timeout(deadline, child.wait()).await else {
         bail!("no end after {}", humantime::format_duration(deadline));

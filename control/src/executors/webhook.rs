@@ -58,7 +58,10 @@ pub async fn run(control: Arc<Control>) -> anyhow::Result<()> {
             }
             Err(error) => {
                 // The URL is often the secret.
-                tracing::warn!("the webhook failed: {:#}", anyhow::Error::from(error.without_url()));
+                tracing::warn!(
+                    "the webhook failed: {:#}",
+                    anyhow::Error::from(error.without_url())
+                );
                 sleep(RETRY).await;
             }
         }

@@ -5,7 +5,10 @@ use std::fmt;
 use muster_plan::resources::{Kind, Resource, suggestion};
 use serde::{
     Deserialize, Deserializer,
-    de::{DeserializeSeed, IgnoredAny, IntoDeserializer, MapAccess, Visitor, value::MapAccessDeserializer},
+    de::{
+        DeserializeSeed, IgnoredAny, IntoDeserializer, MapAccess, Visitor,
+        value::MapAccessDeserializer,
+    },
 };
 use serde_path_to_error::Track;
 use serde_saphyr::{MessageFormatter, Spanned, UserMessageFormatter};
@@ -24,7 +27,8 @@ struct Header {
 
 pub fn read(text: &str) -> Result<Resource, Flaw> {
     let header: Header = serde_saphyr::from_str(text).map_err(|error| flaw(&error, ""))?;
-    let at = |word: &Spanned<String>, why| Flaw { line: word.referenced.line().max(1) as usize, why };
+    let at =
+        |word: &Spanned<String>, why| Flaw { line: word.referenced.line().max(1) as usize, why };
     if let Some(version) = header.api_version.filter(|it| !it.value.eq_ignore_ascii_case("v1")) {
         return Err(at(&version, format!("api_version {:?} is not known; use v1", version.value)));
     }
@@ -73,7 +77,10 @@ struct WithoutHeader<A>(A);
 impl<'de, A: MapAccess<'de>> MapAccess<'de> for WithoutHeader<A> {
     type Error = A::Error;
 
-    fn next_key_seed<K: DeserializeSeed<'de>>(&mut self, seed: K) -> Result<Option<K::Value>, A::Error> {
+    fn next_key_seed<K: DeserializeSeed<'de>>(
+        &mut self,
+        seed: K,
+    ) -> Result<Option<K::Value>, A::Error> {
         while let Some(key) = self.0.next_key::<String>()? {
             if key != "kind" && key != "api_version" {
                 return seed.deserialize(key.into_deserializer()).map(Some);

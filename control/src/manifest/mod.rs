@@ -26,7 +26,12 @@ pub fn parse(files: &[TextFile]) -> Result<Manifest> {
     for file in files {
         for (first_line, text) in documents(&file.content) {
             let resource = document::read(&text).map_err(|flaw| {
-                Error::Invalid(format!("{}:{}: {}", file.path, first_line + flaw.line - 1, flaw.why))
+                Error::Invalid(format!(
+                    "{}:{}: {}",
+                    file.path,
+                    first_line + flaw.line - 1,
+                    flaw.why
+                ))
             })?;
             let start = text.lines().position(has_content).unwrap_or(0);
             let (id, place) = (resource.id(), format!("{}:{}", file.path, first_line + start));
@@ -80,12 +85,17 @@ pub fn read_text(source: impl Read, name: &str) -> anyhow::Result<String> {
 
 /// The file, or every `.yaml` and `.yml` under the folder, hidden ones excepted.
 pub fn read_files(path: &Path) -> anyhow::Result<Vec<TextFile>> {
-    let is_shown = |it: &DirEntry| it.depth() == 0 || !it.file_name().to_string_lossy().starts_with('.');
+    let is_shown =
+        |it: &DirEntry| it.depth() == 0 || !it.file_name().to_string_lossy().starts_with('.');
     let mut files = Vec::new();
-    for entry in WalkDir::new(path).follow_links(true).sort_by_file_name().into_iter().filter_entry(is_shown) {
+    for entry in
+        WalkDir::new(path).follow_links(true).sort_by_file_name().into_iter().filter_entry(is_shown)
+    {
         let entry = entry?;
         let extension = entry.path().extension().unwrap_or_default().to_ascii_lowercase();
-        if !entry.file_type().is_dir() && (entry.depth() == 0 || extension == "yaml" || extension == "yml") {
+        if !entry.file_type().is_dir()
+            && (entry.depth() == 0 || extension == "yaml" || extension == "yml")
+        {
             let path = entry.path().display().to_string();
             let file = File::open(entry.path()).with_context(|| format!("cannot read {path}"))?;
             files.push(TextFile { content: read_text(file, &path)?, path });

@@ -58,7 +58,9 @@ pub async fn serve(control: Arc<Control>, listener: TcpListener) -> anyhow::Resu
     let acceptor = acceptor(&control)?;
     let grpc = Grpc(control.clone());
     let routes = Routes::default()
-        .add_service(EnrollmentServer::new(grpc.clone()).max_decoding_message_size(MAX_ENROLL_BYTES))
+        .add_service(
+            EnrollmentServer::new(grpc.clone()).max_decoding_message_size(MAX_ENROLL_BYTES),
+        )
         .add_service(AgentServer::new(grpc.clone()).max_decoding_message_size(MAX_AGENT_BYTES));
     let router = (api::add_services(routes, &grpc).into_axum_router())
         .layer(middleware::from_fn_with_state(control, gate))

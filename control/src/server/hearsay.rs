@@ -61,7 +61,11 @@ fn host(host: &v1::Host, name: &str) -> Result<Host> {
         managed: host.managed,
         systemd: host.systemd,
         user: host.user.parse()?,
-        hostname: if host.managed { name.parse() } else { short.parse().or_else(|_| name.parse()) }?,
+        hostname: if host.managed {
+            name.parse()
+        } else {
+            short.parse().or_else(|_| name.parse())
+        }?,
         paths: HostPaths {
             config_dir: host.config_dir.parse()?,
             state_dir: host.state_dir.parse()?,
@@ -95,6 +99,7 @@ pub fn status(status: v1::Status) -> News {
         cluster_id: optional_line(&status.cluster_id),
         waiting_for: lines(&status.waiting_for),
         config_error: optional_line(&status.config_error),
+        disks: Vec::new(),
     };
     News::Status { progress, ssh_host_keys: lines(&status.ssh_host_keys) }
 }
@@ -124,7 +129,11 @@ pub fn report(report: v1::SlurmReport) -> Result<Report> {
         for name in names(&job.nodes)? {
             nodes.entry(name).or_default().jobs.push(jobs.len());
         }
-        jobs.push(Job { id: line(&job.id), user: line(&job.user), partition: line(&job.partition) });
+        jobs.push(Job {
+            id: line(&job.id),
+            user: line(&job.user),
+            partition: line(&job.partition),
+        });
     }
     let checks = report.checks.map(|checks| CheckResult {
         round: checks.round,

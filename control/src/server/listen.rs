@@ -28,7 +28,10 @@ pub fn bind(address: SocketAddr) -> anyhow::Result<TcpListener> {
 }
 
 /// Dropping the future closes every connection.
-pub async fn accept_forever<F>(listener: TcpListener, serve: impl Fn(TcpStream, SocketAddr) -> F) -> !
+pub async fn accept_forever<F>(
+    listener: TcpListener,
+    serve: impl Fn(TcpStream, SocketAddr) -> F,
+) -> !
 where
     F: Future<Output = anyhow::Result<()>> + Send + 'static,
 {

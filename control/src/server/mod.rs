@@ -133,9 +133,9 @@ async fn write_admin_config(control: &Control, mut address: SocketAddr) -> anyho
     let old_key = old.as_ref().map(|config| config.api_key.clone());
     let api_key = (control.hub)
         .write(|state| {
-            Ok(old_key.filter(|key| state.authenticate(key).is_ok()).unwrap_or_else(|| {
-                state.create_key("admin", Scope::Admin).expose()
-            }))
+            Ok(old_key
+                .filter(|key| state.authenticate(key).is_ok())
+                .unwrap_or_else(|| state.create_key("admin", Scope::Admin).expose()))
         })
         .await?;
     if address.ip().is_unspecified() {

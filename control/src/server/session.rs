@@ -71,8 +71,11 @@ impl Agent for Grpc {
 
         let id = LAST_ID.fetch_add(1, Ordering::Relaxed);
         let presence = Presence { control: self.0.clone(), key: key.clone(), id };
-        let opened =
-            self.0.hub.write(move |state| state.open_session(id, &key.digest, address, greeting)).await?;
+        let opened = self
+            .0
+            .hub
+            .write(move |state| state.open_session(id, &key.digest, address, greeting))
+            .await?;
         let (outgoing, sent) = mpsc::channel(1);
         let mut session =
             Session { presence, opened, outgoing, carried: HashSet::new(), execs: HashMap::new() };
@@ -123,12 +126,14 @@ impl Session {
         let is_known = self.presence.control.hub.read(move |state| {
             state.node_with_key(&key.digest).map(drop).ok_or_else(sessions::not_enrolled)
         });
-        let replaced = Error::Unavailable("a newer session of this node has replaced this one".into());
+        let replaced =
+            Error::Unavailable("a newer session of this node has replaced this one".into());
         is_known.await.err().unwrap_or(replaced)
     }
 
     async fn send(&self, kind: Down) -> Result<()> {
-        let sent = self.outgoing.send_timeout(Ok(ControlMessage { kind: Some(kind) }), SEND_TIMEOUT);
+        let sent =
+            self.outgoing.send_timeout(Ok(ControlMessage { kind: Some(kind) }), SEND_TIMEOUT);
         sent.await.map_err(|_| Error::Unavailable("the agent does not read".to_owned()))
     }
 
@@ -164,7 +169,8 @@ impl Session {
             Up::Slurm(report) => News::Slurm(hearsay::report(report)?),
             Up::Hello(_) => return Err(Error::Invalid("a session has one Hello".to_owned())),
             Up::Renew(_) => {
-                let certificate = control.ca.certify_node(&name, key, control.settings.certificate_life)?;
+                let certificate =
+                    control.ca.certify_node(&name, key, control.settings.certificate_life)?;
                 return self.send(Down::Certificate(certificate)).await;
             }
             Up::ExecResult(result) => {

@@ -113,7 +113,8 @@ impl State {
     /// The id of the join token, if it may admit one more node.
     pub fn check_token(&self, text: &str) -> Result<String> {
         let credential = parse(text, Kind::JoinToken)?;
-        let token = self.tables.tokens.get(&credential.id).filter(|it| opens(&credential, &it.hash));
+        let token =
+            self.tables.tokens.get(&credential.id).filter(|it| opens(&credential, &it.hash));
         match token.map_or("not valid", |token| token.state(clock::now())) {
             "valid" => Ok(credential.id),
             state => Err(Error::Unauthenticated(format!(
@@ -132,8 +133,8 @@ impl State {
     pub fn authenticate(&self, text: &str) -> Result<Caller> {
         let credential = parse(text, Kind::ApiKey)?;
         let key = self.tables.keys.get(&credential.id).filter(|it| opens(&credential, &it.hash));
-        key.map(|key| Caller { name: key.name.clone(), scope: key.scope.clone() }).ok_or_else(|| {
-            Error::Unauthenticated("the API key is not valid, or was revoked".to_owned())
-        })
+        key.map(|key| Caller { name: key.name.clone(), scope: key.scope.clone() }).ok_or_else(
+            || Error::Unauthenticated("the API key is not valid, or was revoked".to_owned()),
+        )
     }
 }

@@ -82,7 +82,8 @@ impl State {
     fn drop_old_events(&mut self) {
         let events = &mut self.tables.events;
         let automatic = events.values().filter(|event| event.by == MUSTER).count();
-        let mut excess = [events.len() - automatic, automatic].map(|n| n.saturating_sub(EVENTS_KEPT));
+        let mut excess =
+            [events.len() - automatic, automatic].map(|n| n.saturating_sub(EVENTS_KEPT));
         events.retain(|_, event| {
             let excess = &mut excess[usize::from(event.by == MUSTER)];
             excess.checked_sub(1).map(|left| *excess = left).is_none()

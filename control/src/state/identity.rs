@@ -69,7 +69,8 @@ impl Identifiers {
     /// to another chassis. The UUID proves nothing either way.
     pub fn is_same_machine(&self, other: &Self) -> bool {
         let shared = self.macs.intersection(&other.macs).count();
-        let has_moved = !self.serial.is_empty() && !other.serial.is_empty() && self.serial != other.serial;
+        let has_moved =
+            !self.serial.is_empty() && !other.serial.is_empty() && self.serial != other.serial;
         shared * 2 > self.macs.len().min(other.macs.len()) && !has_moved
     }
 
@@ -135,7 +136,9 @@ impl State {
     pub(super) fn take_declarations(&mut self) {
         let machines = self.intent.resources.machines.values();
         self.index.declared_by_mac = machines
-            .flat_map(|machine| machine.macs.iter().map(|mac| (mac.to_string(), machine.name.clone())))
+            .flat_map(|machine| {
+                machine.macs.iter().map(|mac| (mac.to_string(), machine.name.clone()))
+            })
             .collect();
         for name in Vec::from_iter(self.inventory.keys().cloned()) {
             self.refresh(&name);
@@ -181,7 +184,8 @@ impl State {
             return Err(Error::Denied(format!("there are {MAX_NODES} nodes already")));
         }
         let name = wanted.unwrap_or_else(|| self.choose_name(&applicant.measured));
-        let message = format!("{name} enrolled by {pass}: {}", applicant.measured.hardware.summary());
+        let message =
+            format!("{name} enrolled by {pass}: {}", applicant.measured.hardware.summary());
         let record = NodeRecord {
             key: applicant.key,
             admitted: true,
@@ -219,7 +223,8 @@ impl State {
             return Err(Error::Exists(format!("{name} is known, but not at {peer}: {advice}")));
         }
         if self.sessions.contains_key(name) {
-            let why = format!("{name} is connected with another key, and is not displaced: {advice}");
+            let why =
+                format!("{name} is connected with another key, and is not displaced: {advice}");
             return Err(Error::Unavailable(why));
         }
         if self.is_in_reconnect_grace() && record.enrolled < self.started {
@@ -239,7 +244,8 @@ impl State {
         let host = measured.hostname.split('.').next().unwrap_or_default();
         let own = host.parse().ok().filter(|_| !STOCK_HOSTNAMES.contains(&host));
         own.filter(is_free).unwrap_or_else(|| {
-            let kind: String = measured.hardware.kind().replace('.', "-").chars().take(40).collect();
+            let kind: String =
+                measured.hardware.kind().replace('.', "-").chars().take(40).collect();
             let number = numbers.entry(kind.clone()).or_default();
             let mut names = std::iter::repeat_with(|| {
                 *number += 1;

@@ -125,7 +125,8 @@ impl State {
 
     /// Brings the inventory in line with the node's record and its declaration.
     pub(super) fn refresh(&mut self, name: &NodeName) {
-        let (Some(record), Some(node)) = (self.tables.nodes.get(&**name), self.inventory.get_mut(name))
+        let (Some(record), Some(node)) =
+            (self.tables.nodes.get(&**name), self.inventory.get_mut(name))
         else {
             return;
         };
@@ -137,7 +138,8 @@ impl State {
         node.host = record.host.clone();
         node.conditions = record.conditions.clone();
         node.drained_by_admin = record.drained_by_admin.clone();
-        node.drift = node.accepted.as_ref().map(|it| it.differences(&node.observed)).unwrap_or_default();
+        node.drift =
+            node.accepted.as_ref().map(|it| it.differences(&node.observed)).unwrap_or_default();
         self.plan_soon();
     }
 

@@ -80,7 +80,8 @@ impl State {
 
         let mut places = HashMap::new();
         for (name, cluster) in &self.plan.clusters {
-            places.extend(cluster.members.iter().map(|(node, it)| (node, (name, cluster, it.role))));
+            places
+                .extend(cluster.members.iter().map(|(node, it)| (node, (name, cluster, it.role))));
         }
         for (name, session) in &mut self.sessions {
             let node = &self.inventory[name];
@@ -90,18 +91,24 @@ impl State {
                 let issued = if is_head { cluster.newest_issued() } else { cluster.live.as_ref() };
                 if let Some(issued) = issued {
                     // Better no orders than ones that would make the node clean up.
-                    let Some(rendered) = cache.0.get(&(issued.generation, cluster_name.clone())) else {
+                    let Some(rendered) = cache.0.get(&(issued.generation, cluster_name.clone()))
+                    else {
                         continue;
                     };
                     let generation = if is_head { cluster.generation } else { issued.generation };
-                    seat = (rendered.groups.contains_key(name))
-                        .then_some((rendered, generation, is_head.then_some(&cluster.orders)));
+                    seat = (rendered.groups.contains_key(name)).then_some((
+                        rendered,
+                        generation,
+                        is_head.then_some(&cluster.orders),
+                    ));
                 }
             }
             let basis = match (seat, &node.host) {
-                (Some((_, generation, _)), Some(host)) => {
-                    Basis::Member { generation, observed: node.observed.clone(), host: host.clone() }
-                }
+                (Some((_, generation, _)), Some(host)) => Basis::Member {
+                    generation,
+                    observed: node.observed.clone(),
+                    host: host.clone(),
+                },
                 _ => {
                     let released = self.plan.releasing.get(name).map_or(0, |it| it.generation);
                     match session.basis {
@@ -125,7 +132,12 @@ impl State {
         self.rendered = cache;
     }
 
-    fn render(&self, name: &Name, cluster: &ClusterPlan, issued: &Issued) -> anyhow::Result<Rendered> {
+    fn render(
+        &self,
+        name: &Name,
+        cluster: &ClusterPlan,
+        issued: &Issued,
+    ) -> anyhow::Result<Rendered> {
         let blueprint = &issued.blueprint;
         let secrets = &self.tables.cluster_secrets[&**name];
         let password_hash = blueprint.login.password.then_some(&secrets.password_hash);
@@ -133,7 +145,10 @@ impl State {
             name: blueprint.login.user().to_owned(),
             uid: Login::UID,
             ssh_keys: vec![secrets.public_key.clone()],
-            password_hash: password_hash.map(|it| self.vault.unseal(it)).transpose()?.unwrap_or_default(),
+            password_hash: password_hash
+                .map(|it| self.vault.unseal(it))
+                .transpose()?
+                .unwrap_or_default(),
         };
         let users = blueprint.users.iter().map(|user| v1::User {
             name: user.name.to_string(),
@@ -150,7 +165,8 @@ impl State {
             ..Default::default()
         };
 
-        let common = common_files(blueprint).into_iter().map(|(path, text)| (path, text, false, Vec::new()));
+        let common =
+            common_files(blueprint).into_iter().map(|(path, text)| (path, text, false, Vec::new()));
         let extra = (blueprint.files.iter())
             .map(|it| (it.path.as_str(), it.content.clone(), it.executable, it.roles.clone()));
         let files = (common.chain(extra))
@@ -160,7 +176,8 @@ impl State {
             })
             .collect();
 
-        let mut groups: HashMap<_, _> = blueprint.hosts().map(|(name, _)| (name.clone(), None)).collect();
+        let mut groups: HashMap<_, _> =
+            blueprint.hosts().map(|(name, _)| (name.clone(), None)).collect();
         for (at, group) in blueprint.layout.groups.iter().enumerate() {
             groups.extend(group.nodes.iter().map(|(name, _)| (name.clone(), Some(at))));
         }
@@ -198,7 +215,11 @@ impl Rendered {
         match group {
             // slurmctld learns each node's cores and links from its slurmd.
             Some(group) => {
-                add("gres.conf", false, slurm::node_gres_conf(name, &group.definition, &node.observed));
+                add(
+                    "gres.conf",
+                    false,
+                    slurm::node_gres_conf(name, &group.definition, &node.observed),
+                );
                 add("task-prolog", true, slurm::task_prolog(&node.observed));
             }
             None => add("gres.conf", false, slurm::gres_conf(&blueprint.layout)),
@@ -224,7 +245,8 @@ impl Rendered {
 }
 
 fn host_groups(blueprint: &Blueprint) -> Vec<v1::HostGroup> {
-    let hosts: BTreeMap<_, _> = blueprint.hosts().filter_map(|(name, at)| Some((name, (*at)?))).collect();
+    let hosts: BTreeMap<_, _> =
+        blueprint.hosts().filter_map(|(name, at)| Some((name, (*at)?))).collect();
     let addresses = hosts.values().map(ToString::to_string);
     vec![v1::HostGroup { names: fold(hosts.keys()), addresses: fold(addresses) }]
 }

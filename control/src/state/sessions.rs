@@ -59,12 +59,20 @@ pub enum News {
 }
 
 pub fn not_enrolled() -> Error {
-    Error::Unauthenticated("this certificate is revoked: its node was removed or has a new key".into())
+    Error::Unauthenticated(
+        "this certificate is revoked: its node was removed or has a new key".into(),
+    )
 }
 
 impl State {
     /// A second stream with the same key replaces the first, which may be one that died unnoticed.
-    pub fn open_session(&mut self, id: u64, key: &str, peer: IpAddr, hello: Greeting) -> Result<Opened> {
+    pub fn open_session(
+        &mut self,
+        id: u64,
+        key: &str,
+        peer: IpAddr,
+        hello: Greeting,
+    ) -> Result<Opened> {
         let name = self.node_with_key(key).ok_or_else(not_enrolled)?.clone();
         if hello.name != *name {
             let other: String = hello.name.chars().take(80).collect();

@@ -41,8 +41,9 @@ impl Sqlite {
 impl Store for Sqlite {
     fn load(&mut self) -> anyhow::Result<Vec<Row>> {
         let mut select = self.0.prepare("SELECT kind, key, value FROM records")?;
-        let rows = select
-            .query_map([], |row| Ok(Row { kind: row.get(0)?, key: row.get(1)?, value: row.get(2)? }))?;
+        let rows = select.query_map([], |row| {
+            Ok(Row { kind: row.get(0)?, key: row.get(1)?, value: row.get(2)? })
+        })?;
         Ok(rows.collect::<Result<_, _>>()?)
     }
 

@@ -1,6 +1,6 @@
 //! Where each cluster stands and what it waits for. This is never stored.
 
-use std::{collections::BTreeMap, fmt};
+use std::collections::BTreeMap;
 
 use serde::Serialize;
 
@@ -47,12 +47,6 @@ pub enum ClusterState {
     /// The head refused the config.
     Failed,
     Deleting,
-}
-
-impl fmt::Display for ClusterState {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.serialize(f)
-    }
 }
 
 impl Outlook {

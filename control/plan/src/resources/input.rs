@@ -1,4 +1,4 @@
-use std::{fmt, net::IpAddr};
+use std::net::IpAddr;
 
 use regex::RegexBuilder;
 use schemars::JsonSchema;
@@ -76,12 +76,6 @@ pub enum InputType {
     #[serde(alias = "file")]
     TextFile,
     Secret,
-}
-
-impl fmt::Display for InputType {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.serialize(f)
-    }
 }
 
 /// The name in a value of the form `{ secret: NAME }`.

@@ -12,8 +12,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
 
 pub use self::{cluster::*, input::*, profile::*, project::*, sku::*};
-use crate::{boot::Network, machine::Machine};
 pub use crate::topology::Fabric;
+use crate::{boot::Network, machine::Machine};
 
 pub type Labels = BTreeMap<String, String>;
 

@@ -1,5 +1,3 @@
-use std::fmt;
-
 use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -221,7 +219,13 @@ pub struct SlurmOptions {
 
 impl Default for SlurmOptions {
     fn default() -> Self {
-        Self { settings: Settings::new(), controller_port: 6817, node_port: 6818, cgroups: None, topology: None }
+        Self {
+            settings: Settings::new(),
+            controller_port: 6817,
+            node_port: 6818,
+            cgroups: None,
+            topology: None,
+        }
     }
 }
 
@@ -244,12 +248,6 @@ pub enum Role {
     Head,
     Login,
     Compute,
-}
-
-impl fmt::Display for Role {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.serialize(f)
-    }
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -280,12 +278,6 @@ pub enum OutputKey {
     ApiKey,
     SlurmCommandOutput,
     SlurmCommandValidationError,
-}
-
-impl fmt::Display for OutputKey {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.serialize(f)
-    }
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

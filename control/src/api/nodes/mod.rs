@@ -17,7 +17,13 @@ const MAX_REASON_CHARS: usize = 150;
 const MAX_LABELS: usize = 64;
 const MAX_LABEL_CHARS: usize = 128;
 
-fn record(state: &mut State, caller: &Caller, action: &str, nodes: &[NodeName], what: &str) -> Result<Done> {
+fn record(
+    state: &mut State,
+    caller: &Caller,
+    action: &str,
+    nodes: &[NodeName],
+    what: &str,
+) -> Result<Done> {
     let message = format!("{}: {what}", fold(nodes));
     state.record(Event::new(action, &message).on(nodes).by(&caller.name));
     state.plan_now();
@@ -44,7 +50,10 @@ pub fn accept(state: &mut State, caller: &Caller, request: AcceptNodesRequest) -
     for name in &nodes {
         let drift = texts(&state.inventory[name].drift);
         if !drift.is_empty() {
-            state.add_history(name, vec![format!("accepted by {}: {}", caller.name, drift.join("; "))]);
+            state.add_history(
+                name,
+                vec![format!("accepted by {}: {}", caller.name, drift.join("; "))],
+            );
         }
         state.accept_hardware(name);
     }
@@ -84,12 +93,15 @@ pub fn label(state: &mut State, caller: &Caller, request: LabelNodesRequest) -> 
         key.is_empty() || !is_plain(key, MAX_LABEL_CHARS) || !is_plain(value, MAX_LABEL_CHARS)
     };
     if let Some((key, _)) = request.set.iter().find(is_bad) {
-        let rule = format!("give a key and a value, each one line of at most {MAX_LABEL_CHARS} characters");
+        let rule = format!(
+            "give a key and a value, each one line of at most {MAX_LABEL_CHARS} characters"
+        );
         return Err(Error::Invalid(format!("label {key:?}: {rule}")));
     }
     for name in &nodes {
         let old = state.tables.nodes[&**name].labels.keys();
-        let kept = old.filter(|key| !request.set.contains_key(*key) && !request.unset.contains(key));
+        let kept =
+            old.filter(|key| !request.set.contains_key(*key) && !request.unset.contains(key));
         if kept.count() + request.set.len() > MAX_LABELS {
             return Err(Error::Invalid(format!("{name} would have more than {MAX_LABELS} labels")));
         }

@@ -18,10 +18,16 @@ const HEALTHS: [&str; 6] = ["ok", "warning", "not_ready", "fault", "drained", "o
 const STATES: [&str; 5] = ["pending", "free", "allocated", "leaving", "releasing"];
 
 /// A misspelt filter must not look like an empty fleet.
-fn check_filter<'a>(what: &str, word: &str, known: impl Iterator<Item = &'a str> + Clone) -> Result<()> {
+fn check_filter<'a>(
+    what: &str,
+    word: &str,
+    known: impl Iterator<Item = &'a str> + Clone,
+) -> Result<()> {
     match word.is_empty() || known.clone().any(|it| it.eq_ignore_ascii_case(word)) {
         true => Ok(()),
-        false => Err(Error::NotFound(format!("there is no {what} {word:?}{}", suggestion(word, known)))),
+        false => {
+            Err(Error::NotFound(format!("there is no {what} {word:?}{}", suggestion(word, known))))
+        }
     }
 }
 
@@ -145,7 +151,9 @@ fn detail(state: &State, name: &NodeName, with_facts: bool) -> Result<NodeDetail
         waiting_for,
         conditions: conditions.collect(),
         drift: drift.collect(),
-        history: history.map(|(at, it)| HardwareChange { at: rfc3339(*at), change: it.clone() }).collect(),
+        history: history
+            .map(|(at, it)| HardwareChange { at: rfc3339(*at), change: it.clone() })
+            .collect(),
         jobs: texts(report.iter().flat_map(|report| report.jobs_on(name)).map(|job| &job.id)),
         facts: with_facts.then(|| state.tables.observed_facts[&**name].facts()).transpose()?,
     })

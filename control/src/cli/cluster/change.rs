@@ -59,7 +59,13 @@ struct Manner {
 }
 
 impl Manner {
-    async fn follow(&self, target: &Target, name: &str, changes: &Changes, goal: Goal) -> anyhow::Result<()> {
+    async fn follow(
+        &self,
+        target: &Target,
+        name: &str,
+        changes: &Changes,
+        goal: Goal,
+    ) -> anyhow::Result<()> {
         changes::print(changes, self.output)?;
         match self.wait && !self.dry_run {
             true => wait::until(target, name, goal, self.timeout).await,

@@ -19,12 +19,14 @@ use crate::{
 
 fn profile(cluster: &Cluster) -> String {
     let Cluster { profile, profile_version, newest_profile_version: newest, .. } = cluster;
-    let newer = if newest > profile_version { format!(" (v{newest} is out)") } else { String::new() };
+    let newer =
+        if newest > profile_version { format!(" (v{newest} is out)") } else { String::new() };
     format!("{profile} v{profile_version}{newer}")
 }
 
 pub async fn list(link: &Link, output: Output) -> anyhow::Result<()> {
-    let list = call!(link, clusters_client::ClustersClient, list_clusters, ListClustersRequest {})?.clusters;
+    let list = call!(link, clusters_client::ClustersClient, list_clusters, ListClustersRequest {})?
+        .clusters;
     let row = |it: &Cluster| {
         let (name, state, nodes) = (it.name.clone(), it.state.clone(), it.node_count.to_string());
         let wait = it.waiting_for.first().cloned().unwrap_or_default();
@@ -63,7 +65,10 @@ pub async fn show(link: &Link, name: String, output: Output) -> anyhow::Result<(
         ]);
         let members = folded(shown.members.iter().cloned().map(|it| {
             let wait = it.waiting_for.unwrap_or_default();
-            (it.name, vec![it.roles.join(","), cell(it.pool), cell(it.slurm_state), it.summary, wait])
+            (
+                it.name,
+                vec![it.roles.join(","), cell(it.pool), cell(it.slurm_state), it.summary, wait],
+            )
         }));
         let header = ["NODES", "ROLE", "POOL", "SLURM", "HARDWARE", "WAITING"];
         if members.is_empty() { head } else { format!("{head}\n\n{}", table(&header, members)) }
@@ -75,7 +80,12 @@ pub async fn fetch_outputs(link: &Link, name: &str, key: &str) -> anyhow::Result
     Ok(call!(link, clusters_client::ClustersClient, get_outputs, request)?.outputs)
 }
 
-pub async fn outputs(link: &Link, name: String, key: Option<String>, output: Output) -> anyhow::Result<()> {
+pub async fn outputs(
+    link: &Link,
+    name: String,
+    key: Option<String>,
+    output: Output,
+) -> anyhow::Result<()> {
     let outputs = fetch_outputs(link, &name, key.as_deref().unwrap_or_default()).await?;
     let values: IndexMap<_, _> = outputs.iter().map(|it| (&it.key, &it.value)).collect();
     output.print(&values, || match (&key, &outputs[..]) {
@@ -84,18 +94,27 @@ pub async fn outputs(link: &Link, name: String, key: Option<String>, output: Out
             let rows = outputs.iter().flat_map(|it| {
                 let mut lines = it.value.lines().map(str::to_owned);
                 let first = vec![it.label.clone(), it.key.clone(), cell(lines.next())];
-                [first].into_iter().chain(lines.map(|line| vec![String::new(), String::new(), line]))
+                [first]
+                    .into_iter()
+                    .chain(lines.map(|line| vec![String::new(), String::new(), line]))
             });
             table(&["OUTPUT", "KEY", "VALUE"], rows)
         }
     })
 }
 
-pub async fn config(link: &Link, name: String, out: Option<PathBuf>, output: Output) -> anyhow::Result<()> {
-    let files = call!(link, clusters_client::ClustersClient, get_config, GetConfigRequest { name })?.files;
+pub async fn config(
+    link: &Link,
+    name: String,
+    out: Option<PathBuf>,
+    output: Output,
+) -> anyhow::Result<()> {
+    let files =
+        call!(link, clusters_client::ClustersClient, get_config, GetConfigRequest { name })?.files;
     let Some(folder) = out else {
         let by_name: IndexMap<_, _> = files.iter().map(|it| (&it.path, &it.content)).collect();
-        return output.print(&by_name, || files.first().map(|it| it.content.clone()).unwrap_or_default());
+        return output
+            .print(&by_name, || files.first().map(|it| it.content.clone()).unwrap_or_default());
     };
     for file in &files {
         let path = folder.join(&*file.path.parse::<FileName>()?);
@@ -107,8 +126,10 @@ pub async fn config(link: &Link, name: String, out: Option<PathBuf>, output: Out
 }
 
 pub async fn history(link: &Link, name: String, output: Output) -> anyhow::Result<()> {
-    let history = call!(link, clusters_client::ClustersClient, get_history, GetHistoryRequest { name })?;
-    let row = |it: ClusterRevision| vec![it.revision.to_string(), it.at, it.by, it.changes.join(", ")];
+    let history =
+        call!(link, clusters_client::ClustersClient, get_history, GetHistoryRequest { name })?;
+    let row =
+        |it: ClusterRevision| vec![it.revision.to_string(), it.at, it.by, it.changes.join(", ")];
     let header = ["REVISION", "TIME", "BY", "CHANGE"];
     output.print(&history.revisions, || table(&header, history.revisions.iter().cloned().map(row)))
 }

@@ -68,7 +68,9 @@ impl Command {
             Self::Outputs { name, key, output } => look::outputs(link, name, key, output).await,
             Self::Config { name, out, output } => look::config(link, name, out, output).await,
             Self::History { name, output } => look::history(link, name, output).await,
-            Self::Wait { name, timeout } => wait::until(target, &name, wait::Goal::Ready, timeout).await,
+            Self::Wait { name, timeout } => {
+                wait::until(target, &name, wait::Goal::Ready, timeout).await
+            }
             Self::Exec(args) => args.run(link).await,
             Self::Ssh(args) => args.run(link).await,
         }

@@ -63,26 +63,34 @@ impl Ssh {
         let name = &self.name;
         let output = async |key| {
             let value = fetch_outputs(link, name, key).await?.pop().unwrap_or_default().value;
-            ensure!(!value.is_empty(), "{name} has no {key} yet; `muster cluster show {name}` says why");
+            ensure!(
+                !value.is_empty(),
+                "{name} has no {key} yet; `muster cluster show {name}` says why"
+            );
             Ok(value)
         };
         let address: IpAddr = output("login_node_ip").await?.parse()?;
         let user = output("login_node_username").await?;
         let key = private_file(&output("private_key_pem").await?)?;
         let request = GetClusterRequest { name: name.clone() };
-        let host_keys = call!(link, clusters_client::ClustersClient, get_cluster, request)?.ssh_host_keys;
+        let host_keys =
+            call!(link, clusters_client::ClustersClient, get_cluster, request)?.ssh_host_keys;
         ensure!(
             !host_keys.is_empty(),
             "{name} takes no logins yet: Muster sets up sshd only where the agent has --manage-host"
         );
-        let known_hosts: String = host_keys.iter().map(|key| format!("muster-login {key}\n")).collect();
+        let known_hosts: String =
+            host_keys.iter().map(|key| format!("muster-login {key}\n")).collect();
         let known_hosts = private_file(&known_hosts)?;
 
         let mut ssh = tokio::process::Command::new("ssh");
         ssh.args(["-o", "IdentitiesOnly=yes", "-o", "StrictHostKeyChecking=yes"]);
         ssh.args(["-o", "HostKeyAlias=muster-login", "-o"]);
         ssh.arg(format!("UserKnownHostsFile=\"{}\"", known_hosts.path().display()));
-        ssh.arg("-i").arg(key.path()).args(["-l", &user, &address.to_string()]).args(&self.arguments);
+        ssh.arg("-i")
+            .arg(key.path())
+            .args(["-l", &user, &address.to_string()])
+            .args(&self.arguments);
         // A signal must not leave the key on disk.
         let stop = stop_signal()?;
         let status = tokio::select! {

@@ -60,7 +60,12 @@ fn progress(name: &str, detail: &ClusterDetail) -> Vec<String> {
     members.chain(waits.map(|wait| format!("{name}: {wait}"))).collect()
 }
 
-pub async fn until(target: &Target, name: &str, goal: Goal, timeout: Duration) -> anyhow::Result<()> {
+pub async fn until(
+    target: &Target,
+    name: &str,
+    goal: Goal,
+    timeout: Duration,
+) -> anyhow::Result<()> {
     let started = Instant::now();
     let (mut link, mut said, mut last_sound) = (None, HashSet::new(), started);
     loop {
