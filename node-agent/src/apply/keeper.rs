@@ -120,6 +120,7 @@ impl Keeper {
 
     pub fn status(&self) -> Status {
         Status {
+            disks: Vec::new(),
             generation: self.heard.as_ref().map_or(0, |it| it.generation),
             cluster_id: self.machine.record.cluster_id.clone(),
             waiting_for: self.waits.clone(),
