@@ -1,7 +1,10 @@
 //! Which machines should be powered on. The planner itself is asked: what would it take, if the
 //! machines that a BMC can start were up?
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+};
 
 use super::{Outlook, Plan, World, plan};
 use crate::{
@@ -20,6 +23,23 @@ pub enum Need {
     Seat(Name),
     /// It has never booted, and may be what the cluster lacks.
     Discovery(Name),
+}
+
+impl Need {
+    pub fn cluster(&self) -> &Name {
+        let (Self::Member(cluster) | Self::Seat(cluster) | Self::Discovery(cluster)) = self;
+        cluster
+    }
+}
+
+impl fmt::Display for Need {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Member(cluster) => write!(f, "as a member of {cluster}"),
+            Self::Seat(cluster) => write!(f, "to join {cluster}"),
+            Self::Discovery(cluster) => write!(f, "to see whether it suits {cluster}"),
+        }
+    }
 }
 
 /// `unusable` machines are not counted on, so others are started in their place. A machine that

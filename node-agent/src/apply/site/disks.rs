@@ -105,7 +105,11 @@ pub fn find_or_format(wanted: &HeadDisk, is_new: bool) -> Result<String> {
 /// Makes a disk blank, if it still is as the admin saw it. wipefs refuses one that is in use.
 pub fn wipe(seen: &DiskState) -> Result<()> {
     let disks = list()?;
-    let disk = disks.iter().find(|disk| *disk == seen);
+    let is_same = |disk: &&DiskState| {
+        (&disk.name, &disk.serial) == (&seen.name, &seen.serial)
+            && (seen.uuid.is_empty() || disk.uuid == seen.uuid)
+    };
+    let disk = disks.iter().find(is_same);
     let disk = disk.with_context(|| format!("the disk {} has changed; look again", seen.name))?;
     run(&["wipefs", "--all", &path(disk)]).map(drop)
 }
