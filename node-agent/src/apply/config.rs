@@ -79,6 +79,12 @@ impl SlurmConf {
         settings.rfind(|(name, _)| name.eq_ignore_ascii_case(key)).map(|(_, value)| value.trim())
     }
 
+    pub fn lists(&self, node: &str) -> bool {
+        let lists =
+            self.0.lines().filter_map(|line| line.strip_prefix("NodeName=")?.split(' ').next());
+        lists.flat_map(muster_hostlist::expand).flatten().any(|name| name == node)
+    }
+
     pub fn has_nodes(&self) -> bool {
         self.value("NodeName").is_some()
     }

@@ -113,12 +113,14 @@ fn run_slurmctld(machine: &mut Machine, member: &Membership, blobs: &Blobs) -> R
 }
 
 fn run_slurmd(machine: &mut Machine, member: &Membership, blobs: &Blobs) -> Result<()> {
-    if !member.compute {
+    let conf = config::slurm_conf(member, blobs)?;
+    // A compute node has no line until its hardware is accepted.
+    if !member.compute || !conf.lists(&machine.name) {
         return turn_off(machine, "slurmd", "slurmd.service");
     }
     let mut daemon = slurm_daemon(machine, member, "slurmd", "slurmd.service");
     daemon.args.extend(["-N".to_owned(), machine.name.clone()]);
-    daemon.ready = port(&config::slurm_conf(member, blobs)?, "SlurmdPort", 6818);
+    daemon.ready = port(&conf, "SlurmdPort", 6818);
     if machine.held >= Holds::Slurmd || machine.is_current(&daemon) {
         return Ok(());
     }
