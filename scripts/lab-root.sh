@@ -5,6 +5,7 @@ set -euo pipefail
 
 cache=${MUSTER_LAB_CACHE:-/var/cache/muster-lab}
 packages=slurmctld,slurmd,slurm-client,munge,openssh-server,openssh-client,passwd,iproute2,procps,libgcc-s1
+packages+=,e2fsprogs,slurmdbd,mariadb-server,openmpi-bin,libpmix-dev
 
 suite_of() {
     case $1 in
@@ -30,7 +31,7 @@ make_root() {
     local suite root=$cache/slurm-$1
     suite=$(suite_of "$1")
     [[ $(cat "$root.packages" 2>/dev/null) == "$packages" ]] && return
-    echo "Making a Debian $suite root with Slurm $1 in $root (about a minute, 200 MB)" >&2
+    echo "Making a Debian $suite root with Slurm $1 in $root (a few minutes, 600 MB)" >&2
     rm -rf --one-file-system "$root" "$root.packages"
     local options=(--quiet --variant=apt --include="$packages" --aptopt='Acquire::Check-Valid-Until "false"')
     options+=(--dpkgopt=force-unsafe-io --dpkgopt='path-exclude=/usr/share/doc/*' --dpkgopt='path-exclude=/usr/share/locale/*')
@@ -41,6 +42,7 @@ make_root() {
     mmdebstrap "${options[@]}" "$suite" "$root" ${MUSTER_LAB_MIRROR:+"$MUSTER_LAB_MIRROR"}
     # Hosts share this root, so it holds no secret.
     rm -f "$root"/etc/ssh/ssh_host_* "$root/etc/munge/munge.key"
+    rm -rf "$root"/var/lib/mysql/*
     match_c_library "$root"
     echo "$packages" >"$root.packages"
 }
