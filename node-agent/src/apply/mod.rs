@@ -14,6 +14,7 @@ mod paths;
 mod process;
 mod programs;
 mod record;
+mod site;
 mod slurm;
 mod steps;
 
@@ -23,7 +24,7 @@ use anyhow::Result;
 use muster_proto::v1::{self, Health, Status, condition::Severity};
 use nix::unistd::{User, geteuid};
 use tokio::{
-    sync::watch,
+    sync::{mpsc, watch},
     time::{Instant, sleep, timeout},
 };
 
@@ -78,9 +79,11 @@ pub async fn run(
     let keeper = Keeper::open(&options, node_name)?;
     status.send_replace(keeper.status());
     let (duty, duties) = watch::channel(None);
+    let (for_head, head_execs) = mpsc::channel(16);
     tokio::select! {
+        () = site::report_disks(options.manage_host, status.clone(), execs, for_head) => Ok(()),
         result = follow(keeper, desired, health, status, duty) => result,
-        () = head::serve(duties, execs, slurm) => Ok(()),
+        () = head::serve(duties, head_execs, slurm) => Ok(()),
     }
 }
 
@@ -102,7 +105,8 @@ async fn follow(
             keeper
         })
         .await?;
-        publish(&status, keeper.status());
+        let disks = status.borrow().disks.clone();
+        publish(&status, Status { disks, ..keeper.status() });
         publish(&duty, keeper.duty().map(Arc::new));
 
         let retry_at = Instant::now() + retry;

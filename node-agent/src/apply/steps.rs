@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use bytes::Bytes;
 use muster_proto::v1::Membership;
 
-use super::{config, host, machine::Machine, slurm};
+use super::{config, host, machine::Machine, site, slurm};
 
 pub type Blobs = HashMap<String, Bytes>;
 
@@ -39,7 +39,8 @@ pub enum Holds {
 const STEPS: &[Step] = &[
     host::NAMES,
     host::ACCOUNTS,
-    // The network and mounts belong here, before homes and Slurm's state folders are made.
+    site::NETWORK,
+    site::STORAGE,
     host::HOMES,
     config::FILES,
     slurm::MUNGED,
@@ -84,6 +85,7 @@ pub fn release(machine: &mut Machine) -> Result<()> {
     machine.stop_all()?;
     slurm::end_jobs(&machine.paths)?;
     host::end_sessions(machine)?;
+    site::leave_storage(machine)?;
     for step in steps_of(machine).into_iter().rev() {
         machine.begin(step.name);
         machine.take_back_rest().and_then(|()| (step.release)(machine)).context(step.name)?;
