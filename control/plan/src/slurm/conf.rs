@@ -74,7 +74,7 @@ fn daemons(conf: &mut Writer, layout: &Layout) {
     conf.set("DebugFlags", "NO_CONF_HASH");
     conf.comment("Jobs send mail only once this names a mailer.");
     conf.set("MailProg", "/bin/true");
-    if layout.version.is_at_least(23, 2) && layout.groups.iter().any(|it| it.definition.hybrid) {
+    if needs_efficiency_cores(layout) {
         conf.comment("The node lines count efficiency cores.");
         conf.set("SlurmdParameters", "allow_ecores");
     }
@@ -103,6 +103,23 @@ fn scheduling(conf: &mut Writer, layout: &Layout) {
     if let Some(plugin) = topology::plugin(layout) {
         conf.set("TopologyPlugin", plugin);
     }
+}
+
+fn needs_efficiency_cores(layout: &Layout) -> bool {
+    layout.version.is_at_least(23, 2) && layout.groups.iter().any(|it| it.definition.hybrid)
+}
+
+/// What a site's own slurm.conf must say for these nodes' lines to work.
+pub fn settings_for_nodes(layout: &Layout) -> Vec<String> {
+    let mut lines = Vec::new();
+    if layout.groups.iter().any(|group| !group.definition.gpus.is_empty()) {
+        lines.push("GresTypes=gpu".to_owned());
+        lines.push(format!("TaskProlog={}/task-prolog", HostPaths::default().config_dir));
+    }
+    lines
+        .extend(needs_efficiency_cores(layout).then(|| "SlurmdParameters=allow_ecores".to_owned()));
+    lines.extend(topology::plugin(layout).map(|plugin| format!("TopologyPlugin={plugin}")));
+    lines
 }
 
 pub fn host_section(paths: &HostPaths) -> String {

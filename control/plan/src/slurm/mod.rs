@@ -13,7 +13,7 @@ mod standalone;
 mod topology;
 mod version;
 
-pub use conf::{cgroup_conf, host_section, slurm_conf};
+pub use conf::{cgroup_conf, host_section, settings_for_nodes, slurm_conf};
 pub use definition::{Definition, GpuLine, Vocabulary};
 pub use explain::{Trace, explain};
 pub(crate) use gres::describe_gpu;
