@@ -6,6 +6,7 @@ use std::{
     fs::{self, File},
     io::{BufRead, BufReader},
     net::Ipv4Addr,
+    os::unix::process::CommandExt,
     path::{Path, PathBuf},
     process::{Child, Command, Output, Stdio},
 };
@@ -46,6 +47,7 @@ impl Host {
 
         let mut holder = Command::new("unshare")
             .args(["--mount", "--uts", "--ipc", "--net", "--pid", "--fork", "--kill-child"])
+            .process_group(0)
             .args(["bash", "-c", include_str!("host-init.sh"), "host-init", name])
             .args([&lab.slurm.root(), &scratch, &lab.shared(), &lab.homes])
             .args([&hardware, &programs, &lab.tools()])

@@ -6,6 +6,7 @@
 
 mod host;
 mod network;
+pub mod showcase;
 
 use std::{
     cell::RefCell,
@@ -137,6 +138,13 @@ impl Lab {
         let host = self.add_stopped(name, machine, true);
         host.start_agent();
         host
+    }
+
+    /// `add` for each name of a hostlist.
+    pub fn add_all(&mut self, names: &str, machine: &Machine) {
+        for name in muster_hostlist::expand(names).expect("a hostlist") {
+            self.add(&name, machine);
+        }
     }
 
     /// A host whose agent runs as `PLAIN_USER`, without --manage-host.

@@ -1,0 +1,40 @@
+//! The cluster of `make demo`: a head and one or two nodes of each kind.
+
+use super::{Lab, SKUS, Slurm};
+use crate::machines::Machine;
+
+pub const CLUSTER: &str = "demo";
+
+const RESOURCES: &str = "
+kind: Profile
+name: everything
+head: { sku: small }
+login: { username: demo }
+pools:
+  cpu: { sku: cpu, count: all }
+  h100: { sku: h100, count: all }
+  l40s: { sku: l40s, count: all }
+  a100: { sku: a100, count: all }
+";
+
+/// Returns once the cluster is ready. Users log in on `head`, as `demo`.
+pub fn start(slurm: Slurm) -> Lab {
+    let mut lab = Lab::start(slurm);
+    lab.share_homes();
+    let fleet = [
+        ("head", Machine::head()),
+        ("cpu-[1-2]", Machine::cpu_node()),
+        ("h100-[1-2]", Machine::genoa_h100()),
+        ("l40s-[1-2]", Machine::icelake_l40s()),
+        ("a100-1", Machine::cascadelake_a100()),
+        ("mig-1", Machine::cascadelake_mig()),
+    ];
+    for (names, machine) in fleet {
+        lab.add_all(names, &machine);
+    }
+    lab.wait_for_nodes();
+    lab.apply(&format!("{SKUS}---{RESOURCES}"));
+    lab.muster(&format!("cluster create {CLUSTER} --profile everything"));
+    lab.wait_for_state(CLUSTER, "ready");
+    lab
+}
