@@ -7,6 +7,7 @@ use serde::{Serialize, de::DeserializeOwned};
 use super::Options;
 use crate::probe;
 
+#[derive(Debug)]
 pub struct Memo {
     path: Option<PathBuf>,
     boot_id: String,

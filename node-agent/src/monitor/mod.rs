@@ -6,6 +6,7 @@
 mod conditions;
 mod gpus;
 mod host;
+mod keeper;
 mod memo;
 mod options;
 mod xids;
@@ -13,7 +14,7 @@ mod xids;
 use std::{sync::Arc, time::Duration};
 
 pub use conditions::Conditions;
-pub use gpus::Keeper;
+pub use keeper::Keeper;
 use muster_proto::v1::{Facts, Health};
 pub use options::Options;
 use tokio::{

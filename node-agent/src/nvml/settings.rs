@@ -1,7 +1,7 @@
 //! Sets the MIG layout and the compute mode of every GPU.
 
 use anyhow::{Context, Result, anyhow, ensure};
-use muster_proto::v1::{Gpu, GpuSettings};
+use muster_proto::v1::{Facts, Gpu, GpuSettings};
 use nvml_wrapper::{Device, Nvml, error::NvmlError};
 use serde::{Deserialize, Serialize};
 
@@ -28,7 +28,15 @@ impl From<&GpuSettings> for Settings {
 }
 
 impl Settings {
-    pub fn hold_on(&self, gpu: &Gpu) -> bool {
+    /// False while no driver shows the GPUs on the bus.
+    pub fn hold_on(&self, facts: &Facts) -> bool {
+        match facts.nvml.as_ref().filter(|nvml| !nvml.gpus.is_empty()) {
+            Some(nvml) => nvml.gpus.iter().all(|gpu| self.hold_on_gpu(gpu)),
+            None => facts.pci_gpus.is_empty(),
+        }
+    }
+
+    fn hold_on_gpu(&self, gpu: &Gpu) -> bool {
         let slices = layout(gpu.mig_slices.iter().map(|slice| &*slice.name));
         self.mig.as_ref().is_none_or(|mig| gpu.mig_enabled != mig.is_empty() && *mig == slices)
             && self.compute_mode.as_ref().is_none_or(|mode| *mode == gpu.compute_mode)
@@ -98,8 +106,12 @@ fn set_layout(device: &Device, wanted: &[String]) -> Result<()> {
         set_mode(device, true)?;
     }
     let profiles = raw::profiles(device).context("cannot list MIG profiles")?;
-    // Nothing is destroyed for a layout that cannot be made.
-    let placed = arrange(&profiles, wanted)?;
+    // Profiles show only in MIG mode. A layout that cannot be made leaves the GPU as it was.
+    let placed = arrange(&profiles, wanted);
+    if placed.is_err() && !enabled {
+        set_mode(device, false)?;
+    }
+    let placed = placed?;
     for profile in &profiles {
         raw::destroy_slices(device, profile)
             .with_context(|| format!("cannot remove the {} slices", profile.name))?;

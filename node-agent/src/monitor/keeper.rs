@@ -1,0 +1,73 @@
+//! Decides when the GPUs may be changed: where no job can be, which is before slurmd first starts
+//! in a boot or a cluster, and under a drain.
+
+use std::sync::{Arc, Mutex};
+
+use anyhow::{Result, ensure};
+use muster_proto::v1::{Facts, Upkeep};
+use tokio::sync::watch;
+
+use super::{Options, memo::Memo};
+use crate::nvml::Settings;
+
+/// Takes the control plane's orders for the hardware.
+#[derive(Clone, Debug)]
+pub struct Keeper(Arc<Shared>);
+
+#[derive(Debug)]
+struct Shared {
+    facts: watch::Receiver<Arc<Facts>>,
+    /// Set only while they may be applied.
+    settings: watch::Sender<Option<Settings>>,
+    mended: watch::Sender<u64>,
+    /// The cluster that may have started jobs here since the boot.
+    serving: Mutex<String>,
+    memo: Memo,
+}
+
+impl Keeper {
+    pub(super) fn new(options: &Options, facts: watch::Receiver<Arc<Facts>>) -> Self {
+        let memo = Memo::new(options, "serving.json");
+        let serving = Mutex::new(memo.load().unwrap_or_default());
+        let (settings, mended) = (watch::Sender::default(), watch::Sender::default());
+        Self(Arc::new(Shared { facts, settings, mended, serving, memo }))
+    }
+
+    /// Does not wait. An error means that slurmd must not start yet, and to ask again.
+    pub fn follow(&self, cluster_id: &str, upkeep: &Upkeep) -> Result<()> {
+        let mended = upkeep.mended_unix_millis;
+        self.0.mended.send_if_modified(|last| std::mem::replace(last, mended) < mended);
+
+        let mut serving = self.0.serving.lock().expect("no holder panics");
+        let has_no_job = upkeep.idle || *serving != cluster_id;
+        let settings = upkeep.gpus.as_ref().map(Settings::from);
+        let due = settings.filter(|it| has_no_job && !it.hold_on(&self.0.facts.borrow()));
+        let is_settled = due.is_none();
+        self.order(due);
+        ensure!(is_settled, "slurmd waits for the pool's GPU settings");
+        if *serving != cluster_id {
+            cluster_id.clone_into(&mut serving);
+            self.0.memo.save(&*serving);
+        }
+        Ok(())
+    }
+
+    /// The node has left its cluster.
+    pub fn release(&self) {
+        self.order(None);
+        self.0.serving.lock().expect("no holder panics").clear();
+        self.0.memo.save(&"");
+    }
+
+    fn order(&self, due: Option<Settings>) {
+        self.0.settings.send_if_modified(|last| std::mem::replace(last, due.clone()) != due);
+    }
+
+    pub(super) fn settings(&self) -> watch::Receiver<Option<Settings>> {
+        self.0.settings.subscribe()
+    }
+
+    pub(super) fn mended(&self) -> watch::Receiver<u64> {
+        self.0.mended.subscribe()
+    }
+}
