@@ -28,13 +28,17 @@ const UEFI_LOADER: &str = "snponly.efi";
 pub struct Dnsmasq {
     folder: PathBuf,
     network: Provisioning,
-    fixed: BTreeMap<Mac, Ipv4Addr>,
+    fixed: BTreeMap<Ipv4Addr, Vec<Mac>>,
 }
 
 impl Dnsmasq {
     /// `fixed` holds the declared addresses.
-    pub fn new(folder: &Path, network: Provisioning, fixed: BTreeMap<Mac, Ipv4Addr>) -> Self {
+    pub fn new(folder: &Path, network: Provisioning, fixed: BTreeMap<Ipv4Addr, Vec<Mac>>) -> Self {
         Self { folder: folder.into(), network, fixed }
+    }
+
+    pub fn network(&self) -> &Provisioning {
+        &self.network
     }
 
     /// Runs dnsmasq until it fails, and kills it when dropped. `asked` hears of each machine that
@@ -88,7 +92,7 @@ impl Dnsmasq {
     /// Whether `address` is the one declared for `mac` or leased to it. The site's leases are
     /// unknown to a proxy, which goes by who answers for the address on the wire.
     pub fn vouches_for(&self, mac: Mac, address: Ipv4Addr) -> bool {
-        if let Some(declared) = self.fixed.get(&mac) {
+        if let Some((declared, _)) = self.fixed.iter().find(|(_, macs)| macs.contains(&mac)) {
             return *declared == address;
         }
         let (table, mac_column, address_column) = match self.network.range {
@@ -160,8 +164,9 @@ dhcp-boot=tag:ready,{script}
             let servers: String = servers.iter().map(|server| format!(",{server}")).collect();
             config += &format!("dhcp-option=option:{option}{servers}\n");
         }
-        for (mac, address) in &self.fixed {
-            config += &format!("dhcp-host={mac},{address}\n");
+        for (address, macs) in &self.fixed {
+            let macs: String = macs.iter().map(|mac| format!("{mac},")).collect();
+            config += &format!("dhcp-host={macs}{address}\n");
         }
         config
     }

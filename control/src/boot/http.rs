@@ -18,6 +18,11 @@ use axum::{
     routing::get,
 };
 use bytes::Bytes;
+use hyper::server::conn::http1;
+use hyper_util::{
+    rt::{TokioIo, TokioTimer},
+    service::TowerToHyperService,
+};
 use muster_plan::{boot::ImageRef, machine::Mac};
 use tokio::{
     net::TcpListener,
@@ -26,12 +31,20 @@ use tokio::{
     time::timeout,
 };
 use tokio_stream::wrappers::ReceiverStream;
+use tower::ServiceExt;
 
 use super::node_initrd;
-use crate::images::{Image, Part, Store};
+use crate::{
+    images::{Image, Part, Store},
+    server::listen,
+};
 
 /// Enough to fill any link. Each holds under 1 MiB, and further machines wait their turn.
 const MAX_DOWNLOADS: usize = 64;
+/// Leaves files to open for the agents' sessions.
+const MAX_CONNECTIONS: usize = 8192;
+const MAX_CONNECTION_LIFE: Duration = Duration::from_secs(3600);
+const MAX_BUFFER_BYTES: usize = 16 << 10;
 const CHUNK_BYTES: usize = 256 << 10;
 const MAX_WAIT: Duration = Duration::from_secs(120);
 /// A machine that takes nothing for this long loses its turn.
@@ -45,15 +58,11 @@ pub enum Question {
     Image {
         mac: Mac,
         peer: Ipv4Addr,
-        reply: Reply<ImageRef>,
+        /// `None`: boot from the next device.
+        reply: Reply<Option<ImageRef>>,
     },
     /// The machine has fetched `image` and is about to start it.
-    Ticket {
-        mac: Mac,
-        peer: Ipv4Addr,
-        image: ImageRef,
-        reply: Reply<String>,
-    },
+    Ticket { mac: Mac, peer: Ipv4Addr, image: ImageRef, reply: Reply<String> },
 }
 
 struct Service {
@@ -82,7 +91,24 @@ pub async fn serve(
         .route("/machines/{mac}/{name}/{version}/ticket", get(ticket))
         .route("/images/{name}/{version}/{file}", get(download))
         .with_state(Arc::new(Service { address, enroll_port, store, questions, downloads }));
-    axum::serve(listener, routes.into_make_service_with_connect_info::<SocketAddr>()).await
+    let connections = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+    listen::accept_forever(listener, |stream, peer| {
+        let (room, routes) = (connections.clone().try_acquire_owned(), routes.clone());
+        async move {
+            let _room = room?;
+            let service = routes.map_request(move |mut request: http::Request<_>| {
+                request.extensions_mut().insert(ConnectInfo(peer));
+                request
+            });
+            let connection = http1::Builder::new()
+                .timer(TokioTimer::new())
+                .header_read_timeout(listen::HANDSHAKE_TIMEOUT)
+                .max_buf_size(MAX_BUFFER_BYTES)
+                .serve_connection(TokioIo::new(stream), TowerToHyperService::new(service));
+            Ok(timeout(MAX_CONNECTION_LIFE, connection).await??)
+        }
+    })
+    .await
 }
 
 /// `netX` is the port that iPXE came up on, which makes it the provisioning interface.
@@ -91,6 +117,7 @@ async fn first_script(State(service): State<Arc<Service>>) -> String {
         "#!ipxe
 :again
 chain --autofree http://{}/machines/${{netX/mac:hexhyp}}/boot.ipxe ||
+isset ${{muster-skip}} && exit 1 ||
 sleep 5
 goto again
 ",
@@ -104,6 +131,7 @@ async fn machine_script(
     Path(mac): Path<Mac>,
 ) -> Result<String, Refusal> {
     let image = service.ask(|reply| Question::Image { mac, peer: ipv4(peer), reply }).await?;
+    let Some(image) = image else { return Ok("#!ipxe\nset muster-skip 1\n".to_owned()) };
     let image = service.store.get(&image).map_err(|_| not_found())?;
     Ok(script(service.address, mac, &image))
 }

@@ -28,14 +28,19 @@ const REQUIRED: [(&str, &str); 4] = [
 ];
 
 /// A root filesystem in a folder.
-#[derive(Default)]
+#[derive(Default, clap::Args)]
 pub struct Root {
+    /// The unpacked filesystem, which is only read
+    #[arg(long = "root", value_name = "DIR")]
     pub folder: PathBuf,
-    /// Default: the one in its `/boot`.
+    /// The kernel [default: the one in its /boot]
+    #[arg(long, value_name = "FILE")]
     pub kernel: Option<PathBuf>,
-    /// A statically linked busybox. Default: its own.
+    /// A statically linked busybox [default: its own]
+    #[arg(long, value_name = "FILE")]
     pub busybox: Option<PathBuf>,
-    /// Default: what its `slurmd -V` says.
+    /// Its Slurm [default: what its `slurmd -V` says]
+    #[arg(long, value_name = "VERSION")]
     pub slurm_version: Option<String>,
 }
 

@@ -97,12 +97,16 @@ impl Store {
             .map_err(anyhow::Error::msg)
     }
 
-    pub fn remove(&self, image: &ImageRef) -> Result<()> {
+    /// Returns whether it existed.
+    pub fn remove(&self, image: &ImageRef) -> Result<bool> {
         let folder = self.folder_of(image);
-        ensure!(folder.is_dir(), "no image {image} in {}", self.folder.display());
+        if !folder.is_dir() {
+            return Ok(false);
+        }
         let bin = self.scratch()?;
         fs::rename(&folder, bin.path().join("image"))?;
-        Ok(bin.close()?)
+        bin.close()?;
+        Ok(true)
     }
 
     /// A folder to gather the parts of `image` in.

@@ -8,8 +8,10 @@ use serde::{Deserialize, Serialize};
 
 use super::ImageRef;
 use crate::{
+    intent::Refusal,
     machine::Tenant,
     names::{Name, PlainPath},
+    resources::{Kind, ResourceId, Resources},
 };
 
 /// Either the subnet that machines boot from, or one that clusters run on.
@@ -23,9 +25,24 @@ pub struct Network {
     pub tenant: Option<Tenant>,
 }
 
+pub fn check_networks(resources: &Resources) -> Result<(), Refusal> {
+    let mut provisioning = None;
+    for (name, network) in &resources.networks {
+        let refuse = |why| Refusal { resource: ResourceId::new(Kind::Network, name), why };
+        network.check().map_err(refuse)?;
+        if let Some(first) = network.provisioning.as_ref().and_then(|_| provisioning.replace(name))
+        {
+            return Err(refuse(format!(
+                "{first} is the provisioning network, and there is only one"
+            )));
+        }
+    }
+    Ok(())
+}
+
 impl Network {
     /// Says which key is wrong, and why.
-    pub fn check(&self) -> Result<(), String> {
+    fn check(&self) -> Result<(), String> {
         match (&self.provisioning, &self.tenant) {
             (Some(it), None) => it.check().map_err(|why| format!("provisioning.{why}")),
             (None, Some(it)) => it.check().map_err(|why| format!("tenant: {why}")),

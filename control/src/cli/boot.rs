@@ -1,0 +1,163 @@
+//! `image` and `boot`.
+
+use std::{env, path::PathBuf};
+
+use anyhow::Context;
+use muster_plan::{boot::ImageRef, names::Name};
+use muster_proto::v1::*;
+
+use super::{
+    Exit, cell,
+    changes::say,
+    format::{self, Output, harmless, table},
+};
+use crate::{
+    client::{Target, call},
+    images::{self, KernelArg, Recipe, Root, Store},
+    server::DEFAULT_STATE_DIR,
+};
+
+/// What diskless nodes run
+#[derive(clap::Subcommand)]
+pub enum ImageCommand {
+    /// Build a Debian image and print its name. Run it as root on the server
+    Build {
+        /// `base`, `nvidia` or a recipe file
+        recipe: PathBuf,
+        /// Keep installed packages here, and use them again while the recipe is unchanged
+        #[arg(long, value_name = "DIR")]
+        cache: Option<PathBuf>,
+        #[command(flatten)]
+        place: Place,
+    },
+    /// Make an image of a site's own root filesystem and print its name. Run it as root on the server
+    Import {
+        name: Name,
+        #[command(flatten)]
+        root: Root,
+        /// A word for the kernel's command line. May be repeated
+        #[arg(long = "kernel-arg", value_name = "ARG", value_parser = |text: &str| KernelArg::try_from(text.to_owned()))]
+        kernel_args: Vec<KernelArg>,
+        #[command(flatten)]
+        place: Place,
+    },
+    /// Print a built-in recipe
+    Recipe {
+        #[arg(value_parser = ["base", "nvidia"])]
+        name: String,
+    },
+    /// Show the images, and what needs each
+    List(Output),
+    /// Delete an image that nothing needs
+    Remove {
+        #[arg(value_name = "NAME:VERSION")]
+        image: ImageRef,
+    },
+}
+
+#[derive(clap::Args)]
+pub struct Place {
+    /// The new image's version [default: the next whole number]
+    #[arg(long, value_name = "VERSION")]
+    version: Option<String>,
+    /// The server's state directory
+    #[arg(long, value_name = "DIR", env = "MUSTER_STATE_DIR", default_value = DEFAULT_STATE_DIR)]
+    state_dir: PathBuf,
+}
+
+impl Place {
+    fn make(
+        &self,
+        name: &Name,
+        maker: impl FnOnce(&images::Target) -> anyhow::Result<images::Image>,
+    ) -> anyhow::Result<()> {
+        let store = Store::in_state_dir(&std::path::absolute(&self.state_dir)?);
+        let image = match &self.version {
+            Some(version) => format!("{name}:{version}").parse().map_err(anyhow::Error::msg)?,
+            None => store.next_version(name)?,
+        };
+        let program = env::current_exe()?;
+        let binaries = program.parent().context("this program is in no folder")?;
+        let made = maker(&images::Target { store: &store, image, binaries })?;
+        eprintln!(
+            "Linux {}, Slurm {}, {} MiB",
+            made.kernel,
+            made.slurm_version,
+            made.size_bytes >> 20
+        );
+        format::print(&made.image.to_string())
+    }
+}
+
+impl ImageCommand {
+    pub async fn run(self, target: &Target) -> anyhow::Result<()> {
+        match self {
+            Self::Build { recipe, cache, place } => {
+                let (recipe, cache) =
+                    (Recipe::load(&recipe)?, cache.map(std::path::absolute).transpose()?);
+                place.make(&recipe.name, |target| images::build(&recipe, cache.as_deref(), target))
+            }
+            Self::Import { name, root, kernel_args, place } => {
+                place.make(&name, |target| images::import(&root, &kernel_args, target))
+            }
+            Self::Recipe { name } => {
+                format::print(images::built_in_recipe(&name).unwrap_or_default())
+            }
+            Self::List(output) => {
+                let link = target.connect().await?;
+                let images =
+                    call!(link, boot_client::BootClient, list_images, ListImagesRequest {})?.images;
+                let row = |it: Image| {
+                    let size = format!("{} MiB", it.size_bytes >> 20);
+                    let [needed_by, nodes] =
+                        [it.needed_by.join(", "), it.nodes].map(Some).map(cell);
+                    vec![it.image, it.built, it.kernel, it.slurm_version, size, needed_by, nodes]
+                };
+                let header = ["IMAGE", "BUILT", "KERNEL", "SLURM", "SIZE", "NEEDED BY", "NODES"];
+                output.print(&images, || table(&header, images.iter().cloned().map(row)))
+            }
+            Self::Remove { image } => {
+                let (link, image) = (target.connect().await?, image.to_string());
+                call!(link, boot_client::BootClient, remove_image, RemoveImageRequest { image })
+                    .map(say)
+            }
+        }
+    }
+}
+
+/// Machines that boot from the network
+#[derive(clap::Subcommand)]
+pub enum BootCommand {
+    /// Show the last stage that each machine reached. Exits 1 if one has failed, or none can boot
+    Status(Output),
+    /// Let the next boot of these machines take over their nodes, in strict mode or after a repair
+    Approve {
+        #[arg(value_name = "HOSTLIST")]
+        machines: String,
+    },
+}
+
+impl BootCommand {
+    pub async fn run(self, target: &Target) -> anyhow::Result<()> {
+        let link = target.connect().await?;
+        let output = match self {
+            Self::Status(output) => output,
+            Self::Approve { machines } => {
+                let request = ApproveBootsRequest { machines };
+                return call!(link, boot_client::BootClient, approve_boots, request).map(say);
+            }
+        };
+        let status =
+            call!(link, boot_client::BootClient, get_boot_status, GetBootStatusRequest {})?;
+        let row = |it: MachineBoot| {
+            vec![it.name, it.state, it.stage, cell(it.attempt), cell(it.image), cell(it.reason)]
+        };
+        let header = ["NAME", "STATE", "STAGE", "ATTEMPT", "IMAGE", "REASON"];
+        output.print(&status, || table(&header, status.machines.iter().cloned().map(row)))?;
+        if let Some(problem) = &status.problem {
+            eprintln!("no machine can boot: {}", harmless(problem));
+        }
+        let has_failures = status.machines.iter().any(|machine| machine.state == "failed");
+        if has_failures || status.problem.is_some() { Err(Exit(1).into()) } else { Ok(()) }
+    }
+}
