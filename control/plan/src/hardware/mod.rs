@@ -90,7 +90,12 @@ impl Hardware {
 
     /// Whole GPUs by short model. Those that no driver shows are named by their PCI id.
     pub fn gpu_models(&self) -> BTreeMap<Feature, u32> {
-        tally(self.gpus.iter().map(Gpu::model).chain(self.hidden_gpus().map(PciGpu::model)))
+        let mut models = tally(self.hidden_gpus().map(PciGpu::model));
+        // Naming is slow and a machine's GPUs are nearly always alike, so each run is named once.
+        for alike in self.gpus.chunk_by(|a, b| a.name == b.name) {
+            *models.entry(alike[0].model()).or_default() += alike.len() as u32;
+        }
+        models
     }
 
     /// GPUs on the bus that NVML does not show.
