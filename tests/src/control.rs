@@ -254,9 +254,14 @@ impl ControlPlane {
     /// A real agent on a simulated machine, with its state in the folder `state`. It runs Slurm
     /// only if it is put in a cluster, which is for the lab to do.
     pub fn agent(&self, state: &str, root: &Root, args: &[&str]) -> Process {
+        let log = self.dir().join(format!("{state}.log"));
+        Process::spawn(self.agent_command(state, root).args(args), log)
+    }
+
+    pub fn agent_command(&self, state: &str, root: &Root) -> Command {
         let mut agent = Command::new(binaries::agent());
         agent.args(["run", "--server", &self.address, "--state-dir"]).arg(self.dir().join(state));
-        agent.arg("--root").arg(root.path()).envs(root.agent_env()).args(args);
-        Process::spawn(&mut agent, self.dir().join(format!("{state}.log")))
+        agent.arg("--root").arg(root.path()).envs(root.agent_env());
+        agent
     }
 }

@@ -1,0 +1,77 @@
+//! What members and cluster keys can see and do.
+
+use std::fs;
+
+use muster_tests::control::{Cli, assert_says, wait_for};
+
+use crate::{fleet, with_examples};
+
+const PROJECTS: &str = "{ kind: Project, name: physics, quotas: { bmass-l40s-slurm: 2 } }\n---\n\
+                        { kind: Project, name: biology }\n---\n\
+                        { kind: Profile, name: closed, projects: [physics] }";
+const PROFILE: &str = "--profile slurm-prod-profile";
+
+#[test]
+fn projects_can_neither_read_nor_drive_each_other() {
+    let control = with_examples();
+    control.apply(PROJECTS);
+    let fleet = fleet(&control, 2, 3);
+    let (physics, biology) = (control.member("p1", "physics"), control.member("b1", "biology"));
+    physics.muster(&format!("cluster create quarks {PROFILE}"));
+    let said = biology.muster(&format!("cluster create cells {PROFILE}"));
+    assert_says(said, "1 free, 2 in another project");
+    biology.muster("cluster update cells --set l40s_nodes=1");
+
+    assert_eq!(biology.column("cluster list", "name"), ["cells"]);
+    for words in ["show", "outputs", "config", "history", "update", "rollback", "delete --yes", "ssh"] {
+        assert_says(biology.refusal(&format!("cluster {words} quarks")), "there is no cluster quarks");
+    }
+    assert_says(biology.refusal("cluster exec quarks -- sinfo"), "there is no cluster quarks");
+    assert!(!biology.refusal("cluster show quark").contains("quarks"));
+    assert!(!biology.muster("events").contains("quarks"));
+    assert_says(biology.refusal(&format!("cluster create x {PROFILE} --project physics")), "not of physics");
+    assert_says(biology.refusal("cluster create x --profile closed"), "there is no profile closed");
+    assert_eq!(biology.column("profile list", "name"), ["slurm-prod-profile"]);
+    assert_says(biology.refusal("cluster update cells --replace g1"), "g1 is not in cells");
+
+    wait_for("the assignments", || ["g1", "g3"].iter().all(|node| fleet.membership(node).is_some()));
+    let [quarks, cells] = ["g1", "g3"].map(|node| fleet.membership(node).unwrap());
+    assert!(quarks.munge_key != cells.munge_key && quarks.users[0].ssh_keys != cells.users[0].ssh_keys);
+}
+
+#[test]
+fn quotas_count_all_of_a_projects_clusters() {
+    let control = with_examples();
+    control.apply(PROJECTS);
+    let physics = control.member("p1", "physics");
+    let over = "project physics would have 3 nodes of bmass-l40s-slurm, over its quota of 2";
+    assert_says(physics.refusal(&format!("cluster create a {PROFILE} --set l40s_nodes=3")), over);
+    physics.muster(&format!("cluster create a {PROFILE}"));
+    assert_says(physics.refusal(&format!("cluster create b {PROFILE} --set l40s_nodes=1")), over);
+    physics.muster("cluster update a --set l40s_nodes=1");
+    physics.muster(&format!("cluster create b {PROFILE} --set l40s_nodes=1"));
+    assert_says(physics.refusal("cluster rollback a"), over);
+}
+
+#[test]
+fn keys_open_only_their_own_and_can_be_revoked() {
+    let control = with_examples();
+    control.apply(PROJECTS);
+    let physics = control.member("p1", "physics");
+    physics.muster(&format!("cluster create a {PROFILE} --set l40s_nodes=1"));
+    physics.muster(&format!("cluster create b {PROFILE} --set l40s_nodes=1"));
+    let created = control.json("events --cluster a")[0].clone();
+    assert!(created["by"] == "p1" && created["action"] == "cluster.created", "{created}");
+
+    let of_cluster = Cli { config: control.dir().join("a.toml") };
+    let [server, key] = ["controller_endpoint", "api_key"].map(|it| physics.muster(&format!("cluster outputs a {it}")));
+    fs::write(&of_cluster.config, format!("server = '{server}'\napi_key = '{key}'\n")).unwrap();
+    assert_eq!(of_cluster.column("cluster list", "name"), ["a"]);
+    assert_says(of_cluster.refusal("cluster delete a --yes"), "needs a project's");
+
+    control.muster("key revoke cluster/a");
+    assert_says(of_cluster.refusal("cluster list"), "revoked");
+    assert_ne!(physics.muster("cluster outputs a api_key"), key);
+    control.muster("key revoke p1");
+    assert_says(physics.refusal("cluster list"), "revoked");
+}
