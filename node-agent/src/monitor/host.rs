@@ -6,7 +6,7 @@ use std::{sync::Arc, thread};
 use muster_proto::v1::Facts;
 use tokio::sync::watch;
 
-use super::{Conditions, Options};
+use super::{Conditions, Options, lldp};
 use crate::{
     health::{disks, mounts},
     probe::Prober,
@@ -26,10 +26,15 @@ pub async fn start(options: &Options, conditions: &Conditions) -> watch::Receive
 
 fn watch(options: &Options, conditions: &Conditions, readings: &watch::Sender<Arc<Facts>>) {
     let mut prober = Prober::new(&options.root);
+    // An agent without root hears no switch.
+    let mut lldp = lldp::Listener::open().ok();
     for round in 1_u64.. {
         conditions.set("disks", disks::check(&options.root, options.state_dir.as_deref()));
         conditions.set("mounts", mounts::check(&options.root));
-        let facts = prober.facts().clone();
+        let mut facts = prober.facts().clone();
+        if let Some(lldp) = &mut lldp {
+            lldp.name_switches(&mut facts.nics);
+        }
         if readings.send(Arc::new(facts)).is_err() {
             return;
         }

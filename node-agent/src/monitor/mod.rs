@@ -7,6 +7,7 @@ mod conditions;
 mod gpus;
 mod host;
 mod keeper;
+mod lldp;
 mod memo;
 mod options;
 mod xids;
