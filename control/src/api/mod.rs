@@ -6,7 +6,7 @@ mod change;
 mod cluster_changes;
 mod clusters;
 mod exec;
-mod nodes;
+pub mod nodes;
 mod outputs;
 mod profiles;
 pub mod resources;

@@ -1,8 +1,10 @@
 //! The command line. Data goes to stdout and the rest to stderr.
 
 mod access;
+mod backup;
 mod changes;
 mod cluster;
+mod doctor;
 mod events;
 pub mod format;
 mod node;
@@ -12,9 +14,9 @@ mod resources;
 mod serve;
 mod up;
 
-use std::process::ExitCode;
+use std::{path::PathBuf, process::ExitCode};
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::client::Target;
 
@@ -55,6 +57,14 @@ enum Command {
     Secret(access::SecretCommand),
     Events(events::Args),
     Render(render::Args),
+    Doctor(Box<doctor::Args>),
+    Backup(backup::BackupArgs),
+    Restore(backup::RestoreArgs),
+    /// Print a shell's completion script
+    Completions { shell: clap_complete::Shell },
+    /// Write the man pages into a directory
+    #[command(hide = true)]
+    Man { dir: PathBuf },
 }
 
 /// Ends the program with a status, when all that needs saying has been said.
@@ -83,20 +93,31 @@ impl Command {
             Self::Secret(command) => command.run(target).await,
             Self::Events(args) => args.run(target).await,
             Self::Render(args) => args.run(),
+            Self::Doctor(args) => args.run().await,
+            Self::Backup(args) => args.run().await,
+            Self::Restore(args) => args.run().await,
+            Self::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Cli::command(), "muster", &mut script);
+                format::print(&String::from_utf8(script)?)
+            }
+            Self::Man { dir } => Ok(clap_mangen::generate_to(Cli::command(), dir)?),
         }
     }
 }
 
-pub fn main() -> ExitCode {
-    let Cli { target, command } = Cli::parse();
+fn run() -> anyhow::Result<()> {
+    let argv = crate::settings_file::add_to(std::env::args_os().collect(), &Cli::command())?;
+    let Cli { target, command } = Cli::parse_from(argv);
     let mut runtime = match command {
         Command::Serve(_) => tokio::runtime::Builder::new_multi_thread(),
         _ => tokio::runtime::Builder::new_current_thread(),
     };
-    let runtime = runtime.enable_all().build().map_err(anyhow::Error::from);
-    let Err(error) = runtime.and_then(|runtime| runtime.block_on(command.run(&target))) else {
-        return ExitCode::SUCCESS;
-    };
+    runtime.enable_all().build()?.block_on(command.run(&target))
+}
+
+pub fn main() -> ExitCode {
+    let Err(error) = run() else { return ExitCode::SUCCESS };
     if let Some(Exit(status)) = error.downcast_ref() {
         return ExitCode::from(*status);
     }

@@ -9,14 +9,18 @@ pub struct Args {
 
 impl Args {
     pub async fn run(self) -> anyhow::Result<()> {
-        tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).init();
-        let stop = server::stop_signal()?;
-        let mut server = Server::start(self.settings).await?;
+        self.settings.monitoring.start_logging();
+        let mut stop = std::pin::pin!(server::stop_signal()?);
+        let mut server = tokio::select! {
+            () = &mut stop => return Ok(()),
+            started = Server::start(self.settings) => started?,
+        };
         let outcome = tokio::select! {
             () = stop => Ok(()),
             error = server.failure() => Err(error),
         };
         server.stop().await;
+        tracing::info!("stopped; Slurm keeps running");
         outcome
     }
 }

@@ -66,6 +66,7 @@ impl Args {
         let mut settings = Settings::parse_from(["serve", "--listen", "127.0.0.1:0"]);
         (settings.state_dir, settings.webhook, settings.git.git_url) =
             (dir.join("control"), None, None);
+        settings.store.database = None;
         let mut server = Server::start(settings).await?;
         let control = server.control.clone();
 

@@ -4,6 +4,7 @@ mod enroll;
 mod grpc;
 mod hearsay;
 pub mod listen;
+pub mod monitoring;
 mod session;
 mod settings;
 
@@ -15,7 +16,7 @@ use std::{
     sync::Arc,
 };
 
-use anyhow::{Context, bail};
+use anyhow::{Context, bail, ensure};
 use tokio::{
     signal::unix::{SignalKind, signal},
     task::JoinSet,
@@ -27,11 +28,12 @@ use crate::{
     client::Config,
     executors,
     state::{Hub, State, Tables, credentials::Scope},
-    store::{Store, sqlite},
+    store::{Store, location::Location},
     vault::Vault,
 };
 
 pub const ADMIN_CONFIG: &str = "admin.toml";
+pub const LOCK_FILE: &str = "server.lock";
 const CA: &str = "current";
 
 /// What every request and executor is given.
@@ -53,7 +55,7 @@ pub struct Server {
 /// Holds the directory for this process, creating it if need be.
 pub fn lock_state_dir(dir: &Path) -> anyhow::Result<File> {
     let lock = (DirBuilder::new().recursive(true).mode(0o700).create(dir))
-        .and_then(|()| File::create(dir.join("server.lock")))
+        .and_then(|()| File::create(dir.join(LOCK_FILE)))
         .with_context(|| format!("cannot use the state directory {}", dir.display()))?;
     match lock.try_lock() {
         Ok(()) => Ok(lock),
@@ -63,17 +65,21 @@ pub fn lock_state_dir(dir: &Path) -> anyhow::Result<File> {
 }
 
 impl Server {
+    /// With PostgreSQL, this waits for as long as another server leads.
     pub async fn start(settings: Settings) -> anyhow::Result<Self> {
         let lock = lock_state_dir(&settings.state_dir)?;
-        let store = sqlite::Sqlite::open(&settings.state_dir.join(sqlite::FILE))?;
-        let (hub, ca) = open(&settings.state_dir, Box::new(store))?;
+        let mut tasks = JoinSet::new();
+        let leader = monitoring::spawn(&settings.monitoring, &mut tasks)?;
+        let (store, tenure) = Location::new(&settings.state_dir, &settings.store)?.open().await?;
+        tasks.spawn(async { Err(tenure.lost().await) });
+        let (hub, ca) = open(&settings.state_dir, store)?;
         let listener = listen::bind(settings.listen)?;
         let address = listener.local_addr()?;
         let endpoint = settings.endpoint(address)?;
         let control = Arc::new(Control { hub, ca, settings, endpoint });
         write_admin_config(&control, address).await?;
 
-        let mut tasks = JoinSet::new();
+        leader.get_or_init(|| control.hub.clone());
         tasks.spawn(grpc::serve(control.clone(), listener));
         executors::spawn(&control, &mut tasks);
         tracing::info!("listening on {address}");
@@ -115,6 +121,13 @@ pub fn stop_signal() -> anyhow::Result<impl Future<Output = ()>> {
 fn open(dir: &Path, mut store: Box<dyn Store>) -> anyhow::Result<(Hub, Ca)> {
     let mut tables = Tables::load(store.load()?)?;
     let is_new = !tables.authorities.contains_key(CA);
+    // A new CA would lock every node out, so a lost store must not pass for a first start.
+    ensure!(
+        !(is_new && dir.join(ADMIN_CONFIG).exists()),
+        "the store is empty, but {} has served before: give the --database that it used, or \
+         `muster restore` a backup. To start afresh, remove {ADMIN_CONFIG}",
+        dir.display()
+    );
     let vault = Vault::open(dir, is_new)?;
     if is_new {
         tables.authorities.insert(CA, StoredCa::generate(&vault)?);

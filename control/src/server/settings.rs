@@ -2,7 +2,8 @@
 
 use std::{net::SocketAddr, path::PathBuf, time::Duration};
 
-use crate::executors::git;
+use super::monitoring;
+use crate::{executors::git, settings_file, store::location::DatabaseArgs};
 
 pub const DEFAULT_STATE_DIR: &str = "/var/lib/muster";
 
@@ -14,7 +15,8 @@ pub struct Settings {
     /// Where agents and the CLI connect
     #[arg(long, value_name = "ADDR", default_value = "0.0.0.0:7443")]
     pub listen: SocketAddr,
-    /// The address to give to clients [default: --listen, or this host's name and its port]
+    /// The address to give to clients; with a standby, both, separated by a comma
+    /// [default: --listen, or this host's name and its port]
     #[arg(long, value_name = "HOST:PORT")]
     pub advertise: Option<String>,
     /// Holds the programs that profiles may name as hooks [default: STATE_DIR/hooks]
@@ -26,6 +28,12 @@ pub struct Settings {
     /// Alerts are posted here as JSON
     #[arg(long, value_name = "URL", env = "MUSTER_WEBHOOK", hide_env_values = true)]
     pub webhook: Option<reqwest::Url>,
+    #[command(flatten)]
+    pub store: DatabaseArgs,
+    #[command(flatten)]
+    pub monitoring: monitoring::Settings,
+    #[command(flatten)]
+    pub file: settings_file::Flag,
     #[command(flatten, next_help_heading = "Following a git branch")]
     pub git: git::Settings,
 }

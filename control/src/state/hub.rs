@@ -13,7 +13,8 @@ use super::State;
 use crate::{
     clock,
     error::{Error, Result},
-    store::Store,
+    metrics::METRICS,
+    store::{Change, Store},
 };
 
 const LARGEST_BATCH: usize = 1000;
@@ -151,6 +152,13 @@ impl Writer {
         Some(due.max(self.failing_until).saturating_duration_since(now))
     }
 
+    fn commit(&mut self, changes: &[Change]) -> anyhow::Result<()> {
+        let started = Instant::now();
+        self.store.commit(changes).inspect_err(|_| _ = METRICS.failed_commits.inc())?;
+        METRICS.commits.observe(started.elapsed().as_secs_f64());
+        Ok(())
+    }
+
     fn plan_and_commit(&mut self) -> Result<()> {
         let started = Instant::now();
         let plans = self.idle_time() == Some(Duration::ZERO);
@@ -161,7 +169,7 @@ impl Writer {
 
         let changes = self.state.tables.changes();
         if !changes.is_empty()
-            && let Err(error) = self.store.commit(&changes)
+            && let Err(error) = self.commit(&changes)
         {
             tracing::error!("cannot commit: {error:#}");
             self.state.roll_back();
@@ -173,7 +181,9 @@ impl Writer {
         if plans {
             let started = Instant::now();
             self.state.publish();
-            self.may_plan_at = Instant::now() + (planning + started.elapsed()) * PLANNING_PAUSE;
+            let took = planning + started.elapsed();
+            METRICS.plans.observe(took.as_secs_f64());
+            self.may_plan_at = Instant::now() + took * PLANNING_PAUSE;
         }
         if plans || !changes.is_empty() {
             self.changed.send_modify(|count| *count += 1);

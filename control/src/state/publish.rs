@@ -138,6 +138,7 @@ impl State {
         cluster: &ClusterPlan,
         issued: &Issued,
     ) -> anyhow::Result<Rendered> {
+        crate::metrics::METRICS.renders.inc();
         let blueprint = &issued.blueprint;
         let secrets = &self.tables.cluster_secrets[&**name];
         let password_hash = blueprint.login.password.then_some(&secrets.password_hash);

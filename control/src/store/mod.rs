@@ -1,5 +1,7 @@
 //! Durable records. The state lives in memory, so a store only loads all and commits batches.
 
+pub mod location;
+pub mod postgres;
 pub mod sqlite;
 
 pub struct Row {

@@ -1,6 +1,6 @@
 //! What an admin can do to nodes.
 
-mod view;
+pub mod view;
 
 use muster_hostlist::fold;
 use muster_plan::{names::NodeName, resources::Role};

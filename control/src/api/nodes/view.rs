@@ -14,7 +14,7 @@ use crate::{
     state::State,
 };
 
-const HEALTHS: [&str; 6] = ["ok", "warning", "not_ready", "fault", "drained", "offline"];
+pub const HEALTHS: [&str; 6] = ["ok", "warning", "not_ready", "fault", "drained", "offline"];
 const STATES: [&str; 5] = ["pending", "free", "allocated", "leaving", "releasing"];
 
 /// A misspelt filter must not look like an empty fleet.
@@ -63,7 +63,7 @@ pub fn get(state: &State, _: &Caller, request: GetNodesRequest) -> Result<NodeDe
     Ok(NodeDetails { nodes: nodes.collect::<Result<_>>()? })
 }
 
-fn health(node: &inventory::Node) -> (&'static str, Option<String>) {
+pub fn health(node: &inventory::Node) -> (&'static str, Option<String>) {
     let first = |severity| node.messages(severity).next().map(str::to_owned);
     let drift = || node.drift.first().map(|it| format!("{it}; see `muster node diff`"));
     if node.progress.is_none() {
