@@ -7,6 +7,7 @@ mod cluster_changes;
 mod clusters;
 mod exec;
 pub mod nodes;
+mod inspection;
 mod outputs;
 mod profiles;
 pub mod resources;
@@ -117,6 +118,11 @@ operations! {
         Admin resume_nodes(ResumeNodesRequest) -> Done = write nodes::resume;
         Admin label_nodes(LabelNodesRequest) -> Done = write nodes::label;
         Admin remove_nodes(RemoveNodesRequest) -> Done = write nodes::remove;
+    }
+    inspection_server::{Inspection, InspectionServer} {
+        Admin get_facts(GetFactsRequest) -> FactsByNode = read inspection::facts;
+        Admin explain_node(ExplainNodeRequest) -> Explanation = read inspection::explain;
+        Admin list_outliers(ListOutliersRequest) -> OutlierList = read inspection::outliers;
     }
     access_server::{Access, AccessServer} {
         Admin create_token(CreateTokenRequest) -> NewCredential = task access::create_token;

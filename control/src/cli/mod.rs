@@ -2,16 +2,20 @@
 
 mod access;
 mod backup;
+mod audit;
 mod changes;
 mod cluster;
 mod doctor;
 mod events;
 pub mod format;
+mod inspection;
+mod measured;
 mod node;
 mod profile;
 pub mod render;
 mod resources;
 mod serve;
+mod topology;
 mod up;
 
 use std::{path::PathBuf, process::ExitCode};
@@ -65,6 +69,9 @@ enum Command {
     /// Write the man pages into a directory
     #[command(hide = true)]
     Man { dir: PathBuf },
+    Audit(audit::Args),
+    #[command(subcommand)]
+    Topology(topology::Command),
 }
 
 /// Ends the program with a status, when all that needs saying has been said.
@@ -92,7 +99,6 @@ impl Command {
             Self::Key(command) => command.run(target).await,
             Self::Secret(command) => command.run(target).await,
             Self::Events(args) => args.run(target).await,
-            Self::Render(args) => args.run(),
             Self::Doctor(args) => args.run().await,
             Self::Backup(args) => args.run().await,
             Self::Restore(args) => args.run().await,
@@ -102,6 +108,9 @@ impl Command {
                 format::print(&String::from_utf8(script)?)
             }
             Self::Man { dir } => Ok(clap_mangen::generate_to(Cli::command(), dir)?),
+            Self::Render(args) => args.run(target).await,
+            Self::Audit(args) => args.run(target).await,
+            Self::Topology(command) => command.run(target).await,
         }
     }
 }

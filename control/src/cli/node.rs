@@ -5,7 +5,7 @@ use super::{
     cell,
     changes::say,
     format::{Format, Output, table},
-    pair, sheet,
+    inspection, pair, sheet,
 };
 use crate::client::{Link, Target, call};
 
@@ -18,6 +18,8 @@ pub enum Command {
     Show(Look),
     /// Show observed against accepted hardware
     Diff(Look),
+    Explain(inspection::Explain),
+    Outliers(inspection::Outliers),
     /// Admit pending machines
     Approve(Hosts),
     /// Adopt the observed hardware. Nodes drain first where the change could harm a job
@@ -109,6 +111,8 @@ impl Command {
             Self::List(list) => list.run(&link).await,
             Self::Show(look) => look.show(&link).await,
             Self::Diff(look) => look.diff(&link).await,
+            Self::Explain(explain) => explain.run(&link).await,
+            Self::Outliers(outliers) => outliers.run(&link).await,
             Self::Approve(hosts) => {
                 change!(approve_nodes, ApproveNodesRequest { nodes: hosts.list() })
             }

@@ -1,32 +1,36 @@
 //! `muster render`: Slurm's config files from measured hardware.
 
 use std::{
-    collections::{BTreeMap, HashMap},
-    fs::{self, File, Permissions},
-    io::{Read, Write},
+    collections::HashMap,
+    fs::{self, Permissions},
+    io::Write,
     os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
 };
 
 use anyhow::{Context, Result, bail, ensure};
+use muster_hostlist::fold;
 use muster_plan::{
     hardware::Hardware,
     names::{Feature, Name, NodeName},
-    slurm::{self, HostPaths, SlurmVersion, Standalone, Vocabulary},
+    slurm::{self, HostPaths, Layout, SlurmVersion, Standalone, Vocabulary},
+    topology::Topology,
 };
-use muster_proto::v1::Facts;
 
-use super::format::{self, harmless};
-use crate::facts;
+use super::{
+    format::{self, harmless},
+    measured::{self, Live, Machines, Source},
+    topology::read_cabling,
+};
+use crate::client::Target;
 
-const MAX_FACTS_FILE_BYTES: u64 = 16 << 20;
+const SIGNATURE: &str = "# Written by Muster";
 
 /// Write slurm.conf, gres.conf and the rest from measured hardware
 #[derive(Debug, clap::Args)]
 pub struct Args {
-    /// Output of `muster-agent facts`, or folders of it. Each file's stem names a compute node
-    #[arg(value_name = "FACTS.json")]
-    pub files: Vec<PathBuf>,
+    #[command(flatten)]
+    source: Source,
     /// The folder to write to
     #[arg(long, value_name = "DIR")]
     out: PathBuf,
@@ -37,7 +41,7 @@ pub struct Args {
     #[arg(long, value_name = "HOST", default_value = "localhost")]
     controller: NodeName,
     /// The controller's Slurm release [default: the newest on the nodes, else 24.11]
-    #[arg(long, value_name = "VERSION", value_parser = supported_version)]
+    #[arg(long, value_name = "VERSION", value_parser = measured::supported_version)]
     slurm_version: Option<SlurmVersion>,
     /// Write only the node and GRES lines, for an existing config to Include
     #[arg(long)]
@@ -51,16 +55,15 @@ pub struct Args {
     /// The site's word for a feature or GRES type, such as a100_3g.20gb=a100_3g
     #[arg(long, value_name = "OLD=NEW", value_parser = rename)]
     rename: Vec<(Feature, Feature)>,
-}
-
-fn supported_version(text: &str) -> Result<SlurmVersion> {
-    let version = text.parse()?;
-    ensure!(
-        version >= SlurmVersion::OLDEST,
-        "the oldest that Muster supports is {}",
-        SlurmVersion::OLDEST
-    );
-    Ok(version)
+    /// Also write topology.conf, from this output of `ibnetdiscover`
+    #[arg(long, value_name = "FILE")]
+    ibnetdiscover: Option<PathBuf>,
+    /// Make each leaf switch a block, from Slurm 23.11
+    #[arg(long, requires = "ibnetdiscover")]
+    blocks: bool,
+    /// Also replace files that Muster did not write
+    #[arg(long)]
+    force: bool,
 }
 
 fn rename(text: &str) -> Result<(Feature, Feature)> {
@@ -69,34 +72,43 @@ fn rename(text: &str) -> Result<(Feature, Feature)> {
 }
 
 impl Args {
-    /// Renders the nodes in `files`.
-    pub fn run(&self) -> Result<()> {
-        self.render(&read_machines(&self.files)?)
-    }
-
-    /// Renders these nodes instead, such as those of the live inventory.
-    pub fn run_on(&self, nodes: Vec<(NodeName, Facts)>) -> Result<()> {
-        self.render(&machines(nodes)?)
-    }
-
-    fn render(&self, nodes: &Machines) -> Result<()> {
-        ensure!(!nodes.is_empty(), "no node to render: name files made by `muster-agent facts`");
-        ensure!(
-            nodes.len() <= muster_hostlist::MAX_HOSTS,
-            "Slurm takes at most {} nodes",
-            muster_hostlist::MAX_HOSTS
-        );
+    pub async fn run(self, target: &Target) -> Result<()> {
+        let nodes = self.source.load(target, Live::Accepted).await?;
         if let Some((name, hardware)) = nodes.iter().find(|(_, hardware)| hardware.cpus() == 0) {
             bail!("{name}: {}", hardware.incomplete().unwrap_or_default());
         }
-        warn_about_odd_machines(nodes);
+        warn_about_odd_machines(&nodes);
+        let layout = self.layout(&nodes)?;
 
+        let mut files =
+            if self.nodes_only { included_files(&layout) } else { whole_config(&layout) };
+        files.push(("task-prolog", slurm::shared_task_prolog(&nodes)));
+        files.extend(slurm::topology_conf(&layout).map(|text| ("topology.conf", text)));
+        for path in files.iter().map(|(name, _)| self.out.join(name)).filter(|_| !self.force) {
+            let old = measured::read_text(&path).unwrap_or_default();
+            ensure!(
+                old.is_empty() || old.lines().take(2).any(|line| line.starts_with(SIGNATURE)),
+                "{} was not written by Muster: choose another --out, or replace it with --force",
+                path.display()
+            );
+        }
+        for (name, content) in &files {
+            let path = self.out.join(name);
+            write(&self.out, &path, content)
+                .with_context(|| format!("cannot write {}", path.display()))?;
+            format::print(&path.display().to_string())?;
+        }
+        eprintln!("{}", self.next_step(&layout));
+        Ok(())
+    }
+
+    fn layout(&self, nodes: &Machines) -> Result<Layout> {
         let installed = nodes.values().filter_map(Hardware::slurm_version).max();
-        let version = self.slurm_version.or(installed).unwrap_or_default();
-        if version > SlurmVersion::NEWEST {
+        let (version, newest) =
+            (self.slurm_version.or(installed).unwrap_or_default(), SlurmVersion::NEWEST);
+        if version > newest {
             eprintln!(
-                "warning: Slurm {version} is newer than Muster: writing the keys of {}",
-                SlurmVersion::NEWEST
+                "warning: Slurm {version} is newer than Muster: writing the keys of {newest}"
             );
         }
         let cluster = Standalone {
@@ -109,54 +121,54 @@ impl Args {
                 rename: self.rename.iter().cloned().collect(),
             },
         };
-        let layout = cluster.layout(nodes);
-        let prolog = ("task-prolog", slurm::shared_task_prolog(nodes));
-        let paths = HostPaths::default();
-        let files = if self.nodes_only {
-            let nodes = slurm::node_lines(&layout.groups, cluster.cgroups);
-            let gpus = slurm::gres_lines(&layout.groups);
-            vec![
-                (
-                    "nodes.conf",
-                    format!("# Written by Muster. Include this in slurm.conf.\n{nodes}"),
-                ),
-                (
-                    "gres.conf",
-                    format!(
-                        "# Written by Muster. Use this as gres.conf, or Include it there.\n{gpus}"
-                    ),
-                ),
-                prolog,
-            ]
-        } else {
-            vec![
-                ("slurm.conf", slurm::slurm_conf(&layout) + &slurm::host_section(&paths)),
-                ("gres.conf", slurm::gres_conf(&layout)),
-                ("cgroup.conf", slurm::cgroup_conf(&layout)),
-                prolog,
-            ]
-        };
-        for (name, content) in &files {
-            let path = self.out.join(name);
-            write(&self.out, &path, content)
-                .with_context(|| format!("cannot write {}", path.display()))?;
-            format::print(&path.display().to_string())?;
+        let mut layout = cluster.layout(nodes);
+        if let Some(path) = &self.ibnetdiscover {
+            let cabling = read_cabling(path, &HashMap::new())?;
+            let cabled = cabling.nodes();
+            let absent = fold(nodes.keys().filter(|node| !cabled.contains(node)));
+            if !absent.is_empty() {
+                eprintln!(
+                    "warning: {absent}: not in {}, so under the leaf `unplaced`",
+                    path.display()
+                );
+            }
+            let topology = cabling.topology(|node| nodes.contains_key(node));
+            layout.topology = Some(Topology { blocks: self.blocks, ..topology });
         }
-
-        if self.nodes_only {
-            eprintln!(
-                "Include nodes.conf in slurm.conf. GPU nodes also need GresTypes=gpu, AutoDetect off, \
-                 and task-prolog as the TaskProlog or called from it."
-            );
-        } else {
-            eprintln!(
-                "Copy these files to {} on every machine, and keep task-prolog executable. They are \
-                 for Slurm {version}, with slurmctld on {}.",
-                paths.config_dir, self.controller
-            );
-        }
-        Ok(())
+        Ok(layout)
     }
+
+    fn next_step(&self, layout: &Layout) -> String {
+        if !self.nodes_only {
+            return format!(
+                "Copy these files to {} on every machine, and keep task-prolog executable. They are \
+                 for Slurm {}, with slurmctld on {}.",
+                HostPaths::default().config_dir,
+                layout.version,
+                self.controller
+            );
+        }
+        let mut lines = vec!["Include nodes.conf".to_owned()];
+        lines.extend(slurm::settings_for_nodes(layout));
+        format!("Copy these files beside slurm.conf, which needs:\n  {}", lines.join("\n  "))
+    }
+}
+
+fn whole_config(layout: &Layout) -> Vec<(&'static str, String)> {
+    vec![
+        ("slurm.conf", slurm::slurm_conf(layout) + &slurm::host_section(&HostPaths::default())),
+        ("gres.conf", slurm::gres_conf(layout)),
+        ("cgroup.conf", slurm::cgroup_conf(layout)),
+    ]
+}
+
+fn included_files(layout: &Layout) -> Vec<(&'static str, String)> {
+    let nodes = slurm::node_lines(&layout.groups, layout.foundation.cgroups);
+    let gpus = slurm::gres_lines(&layout.groups);
+    vec![
+        ("nodes.conf", format!("{SIGNATURE}. Include this in slurm.conf.\n{nodes}")),
+        ("gres.conf", format!("{SIGNATURE}. Use this as gres.conf, or Include it there.\n{gpus}")),
+    ]
 }
 
 fn warn_about_odd_machines(nodes: &Machines) {
@@ -167,7 +179,7 @@ fn warn_about_odd_machines(nodes: &Machines) {
     let mut odd: Vec<_> = odd.into_iter().map(|(note, names)| (names, note)).collect();
     odd.sort();
     for (names, note) in odd {
-        eprintln!("warning: {}: {}", muster_hostlist::fold(names), harmless(&note));
+        eprintln!("warning: {}: {}", fold(names), harmless(&note));
     }
 }
 
@@ -180,60 +192,4 @@ fn write(dir: &Path, path: &Path, content: &str) -> Result<()> {
     file.as_file().set_permissions(Permissions::from_mode(mode))?;
     file.persist(path)?;
     Ok(())
-}
-
-pub(super) type Machines = BTreeMap<NodeName, Hardware>;
-
-pub(super) fn machines(nodes: Vec<(NodeName, Facts)>) -> Result<Machines> {
-    let convert = |(name, facts): (NodeName, Facts)| {
-        let hardware = facts::hardware(&facts).with_context(|| format!("the facts of {name}"))?;
-        Ok((name, hardware))
-    };
-    nodes.into_iter().map(convert).collect()
-}
-
-pub(super) fn read_machines(paths: &[PathBuf]) -> Result<Machines> {
-    let mut files = Vec::new();
-    for path in paths {
-        if !path.is_dir() {
-            files.push(path.clone());
-            continue;
-        }
-        for entry in
-            fs::read_dir(path).with_context(|| format!("cannot list {}", path.display()))?
-        {
-            let file = entry?.path();
-            if file.extension().is_some_and(|it| it.eq_ignore_ascii_case("json")) {
-                files.push(file);
-            }
-        }
-    }
-    let mut machines = Machines::new();
-    for file in files {
-        let (name, hardware) = read_machine(&file).with_context(|| file.display().to_string())?;
-        if machines.insert(name.clone(), hardware).is_some() {
-            bail!("{}: another file also names the node {name}", file.display());
-        }
-    }
-    Ok(machines)
-}
-
-fn read_machine(path: &Path) -> Result<(NodeName, Hardware)> {
-    let stem = path.file_stem().unwrap_or_default().to_string_lossy();
-    let name = stem.parse().context("the file's name must be its node's")?;
-    let text = read_text(path, MAX_FACTS_FILE_BYTES)?;
-    let facts: Facts = serde_json::from_str(text.trim_start_matches('\u{feff}'))
-        .context("not the output of `muster-agent facts`")?;
-    ensure!(
-        facts.cpu.is_some() || !facts.faults.is_empty(),
-        "not the output of `muster-agent facts`: it has no `cpu`"
-    );
-    Ok((name, facts::hardware(&facts)?))
-}
-
-pub(super) fn read_text(path: &Path, max_bytes: u64) -> Result<String> {
-    let mut bytes = Vec::new();
-    File::open(path)?.take(max_bytes + 1).read_to_end(&mut bytes)?;
-    ensure!(bytes.len() as u64 <= max_bytes, "larger than the limit of {} MiB", max_bytes >> 20);
-    Ok(String::from_utf8_lossy(&bytes).into_owned())
 }
