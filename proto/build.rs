@@ -4,7 +4,7 @@ use std::{error::Error, fs};
 const WIRE_ONLY: [&str; 5] =
     ["agent.proto", "assignment.proto", "enroll.proto", "site.proto", "status.proto"];
 const TYPES_WITH_SECRETS: &str = "EnrollRequest Membership User NewCredential SetSecretRequest \
-                                  CreateClusterRequest UpdateClusterRequest Output";
+                                  CreateClusterRequest UpdateClusterRequest Output SignInLink";
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo:rerun-if-changed=muster");
@@ -25,10 +25,13 @@ fn main() -> Result<(), Box<dyn Error>> {
             continue;
         }
         for message in &file.message_type {
-            builder = builder.message_attribute(
-                qualified(message.name()),
-                "#[derive(serde::Serialize, serde::Deserialize)] #[serde(default)]",
+            // Spelled out, because prost gives a field called `default` a method of that name.
+            let name = message.name();
+            let attributes = format!(
+                "#[derive(serde::Serialize, serde::Deserialize, schemars::JsonSchema)] \
+                 #[serde(default = \"<{name} as Default>::default\")]"
             );
+            builder = builder.message_attribute(qualified(name), attributes);
         }
     }
     builder.compile_fds(descriptors)?;

@@ -9,6 +9,7 @@ pub mod cli;
 pub mod client;
 pub mod clock;
 pub mod doctor;
+pub mod console;
 pub mod error;
 pub mod executors;
 pub mod facts;

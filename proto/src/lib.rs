@@ -18,7 +18,7 @@ pub mod v1 {
         )*};
     }
     debug_without_secrets!(EnrollRequest, Membership, User, NewCredential, SetSecretRequest);
-    debug_without_secrets!(CreateClusterRequest, UpdateClusterRequest, Output);
+    debug_without_secrets!(CreateClusterRequest, UpdateClusterRequest, Output, SignInLink);
 }
 
 /// Begins the reason of every drain that Muster makes, and of no other.

@@ -5,6 +5,7 @@ mod access;
 mod change;
 mod cluster_changes;
 mod clusters;
+mod console;
 mod exec;
 pub mod nodes;
 mod inspection;
@@ -135,6 +136,11 @@ operations! {
         Admin list_secrets(ListSecretsRequest) -> SecretList = read access::list_secrets;
         Admin delete_secret(DeleteSecretRequest) -> Done = write access::delete_secret;
         Member list_events(ListEventsRequest) -> EventList = read access::list_events;
+    }
+    console_server::{Console, ConsoleServer} {
+        Admin map_fleet(MapFleetRequest) -> FleetMap = task console::map_fleet;
+        Admin preview_profile(PreviewProfileRequest) -> ProfileForm = task console::preview_profile;
+        Cluster create_sign_in_link(CreateSignInLinkRequest) -> SignInLink = task console::create_sign_in_link;
     }
     resources_server::{Resources, ResourcesServer} {
         Admin apply(ApplyRequest) -> Changes = task resources::apply;

@@ -60,6 +60,7 @@ enum Command {
     #[command(subcommand)]
     Secret(access::SecretCommand),
     Events(events::Args),
+    Console(crate::console::cli::Args),
     Render(render::Args),
     Doctor(Box<doctor::Args>),
     Backup(backup::BackupArgs),
@@ -111,6 +112,8 @@ impl Command {
             Self::Render(args) => args.run(target).await,
             Self::Audit(args) => args.run(target).await,
             Self::Topology(command) => command.run(target).await,
+            Self::Console(args) => args.run(target).await,
+            Self::Render(args) => args.run(),
         }
     }
 }

@@ -44,6 +44,8 @@ pub enum Scope {
 /// Who is asking, as proved by an API key.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Caller {
+    /// Empty for the control plane's own work.
+    pub key_id: String,
     pub name: String,
     pub scope: Scope,
 }
@@ -51,7 +53,7 @@ pub struct Caller {
 impl Caller {
     /// For work that the control plane's own host asks for.
     pub fn admin(name: &str) -> Self {
-        Self { name: name.to_owned(), scope: Scope::Admin }
+        Self { key_id: String::new(), name: name.to_owned(), scope: Scope::Admin }
     }
 
     pub fn is_admin(&self) -> bool {
@@ -133,8 +135,8 @@ impl State {
     pub fn authenticate(&self, text: &str) -> Result<Caller> {
         let credential = parse(text, Kind::ApiKey)?;
         let key = self.tables.keys.get(&credential.id).filter(|it| opens(&credential, &it.hash));
-        key.map(|key| Caller { name: key.name.clone(), scope: key.scope.clone() }).ok_or_else(
-            || Error::Unauthenticated("the API key is not valid, or was revoked".to_owned()),
-        )
+        let refusal = || Error::Unauthenticated("the API key is not valid, or was revoked".into());
+        let key = key.ok_or_else(refusal)?;
+        Ok(Caller { key_id: credential.id, name: key.name.clone(), scope: key.scope.clone() })
     }
 }

@@ -48,6 +48,7 @@ pub struct State {
     pub sessions: HashMap<NodeName, sessions::Session>,
     pub hook_errors: HashMap<Name, String>,
     pub git: Option<GitStatus>,
+    pub sign_in_links: crate::console::Links,
     rendered: publish::Cache,
     replan: Replan,
 }
@@ -77,6 +78,7 @@ impl State {
             sessions: HashMap::new(),
             hook_errors: HashMap::new(),
             git: None,
+            sign_in_links: Default::default(),
             rendered: publish::Cache::default(),
             replan: Replan::Now,
         };
