@@ -38,6 +38,8 @@ pub struct Node {
     pub progress: Option<Progress>,
     /// Set for a diskless node, also while it is offline.
     pub booted: Option<crate::boot::Booted>,
+    /// How far it has come, while it boots or after it has failed to.
+    pub boot_stage: Option<String>,
 }
 
 /// How the agent runs on its machine.

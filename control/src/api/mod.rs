@@ -151,6 +151,12 @@ operations! {
         Member list_profiles(ListProfilesRequest) -> ProfileList = read profiles::list;
         Member get_profile(GetProfileRequest) -> ProfileForm = read profiles::get;
     }
+    boot_server::{Boot, BootServer} {
+        Admin list_images(ListImagesRequest) -> ImageList = task crate::boot::api::list_images;
+        Admin remove_image(RemoveImageRequest) -> Done = task crate::boot::api::remove_image;
+        Admin get_boot_status(GetBootStatusRequest) -> BootStatus = read crate::boot::api::status;
+        Admin approve_boots(ApproveBootsRequest) -> Done = write crate::boot::api::approve;
+    }
     clusters_server::{Clusters, ClustersServer} {
         Member create_cluster(CreateClusterRequest) -> Changes = write cluster_changes::create;
         Member update_cluster(UpdateClusterRequest) -> Changes = write cluster_changes::update;

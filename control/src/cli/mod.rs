@@ -3,6 +3,7 @@
 mod access;
 mod backup;
 mod audit;
+mod boot;
 mod changes;
 mod cluster;
 mod doctor;
@@ -46,6 +47,10 @@ enum Command {
     Profile(profile::Command),
     #[command(subcommand)]
     Sku(resources::SkuCommand),
+    #[command(subcommand)]
+    Image(boot::ImageCommand),
+    #[command(subcommand)]
+    Boot(boot::BootCommand),
     Apply(resources::Apply),
     Export(resources::Export),
     Delete(resources::Delete),
@@ -89,6 +94,8 @@ impl Command {
             Self::Cluster(command) => command.run(target).await,
             Self::Profile(command) => command.run(target).await,
             Self::Sku(command) => command.run(target).await,
+            Self::Image(command) => command.run(target).await,
+            Self::Boot(command) => command.run(target).await,
             Self::Apply(args) => args.run(target).await,
             Self::Export(args) => args.run(target).await,
             Self::Delete(args) => args.run(target).await,
@@ -113,7 +120,6 @@ impl Command {
             Self::Audit(args) => args.run(target).await,
             Self::Topology(command) => command.run(target).await,
             Self::Console(args) => args.run(target).await,
-            Self::Render(args) => args.run(),
         }
     }
 }

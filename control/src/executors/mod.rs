@@ -13,6 +13,7 @@ use crate::server::Control;
 
 /// An executor that returns an error stops the server.
 pub fn spawn(control: &Arc<Control>, tasks: &mut JoinSet<anyhow::Result<()>>) {
+    tasks.spawn(crate::boot::run(control.clone()));
     tasks.spawn(hooks::run(control.clone()));
     tasks.spawn(git::follow(control.clone()));
     tasks.spawn(webhook::run(control.clone()));

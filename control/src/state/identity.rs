@@ -6,7 +6,7 @@ use std::{
     net::IpAddr,
 };
 
-use muster_plan::names::NodeName;
+use muster_plan::{machine::Mac, names::NodeName};
 use muster_proto::v1::Facts;
 use serde::{Deserialize, Serialize};
 
@@ -133,6 +133,14 @@ impl State {
         self.index.by_key.get(key)
     }
 
+    pub fn nodes_with_mac(&self, mac: Mac) -> impl Iterator<Item = &NodeName> {
+        self.index.by_mac.get(&mac.to_string()).into_iter().flatten()
+    }
+
+    pub fn machine_with_mac(&self, mac: Mac) -> Option<&NodeName> {
+        self.index.declared_by_mac.get(&mac.to_string())
+    }
+
     pub(super) fn take_declarations(&mut self) {
         let machines = self.intent.resources.machines.values();
         self.index.declared_by_mac = machines
@@ -158,6 +166,9 @@ impl State {
             let why = "this key is not enrolled, or its node was removed: give a join token";
             return Err(Error::Unauthenticated(why.to_owned()));
         }
+        if self.is_ticket(token) {
+            return self.enroll_by_ticket(token, applicant);
+        }
         let token = self.check_token(token)?;
         let name = self.admit(applicant, &format!("token {token}"))?;
         self.tables.tokens.edit(&token).expect("just checked").used += 1;
@@ -174,7 +185,7 @@ impl State {
         };
         if let Some(name) = known {
             self.check_takeover(&name, &applicant)?;
-            self.edit_node(&name, |record| record.key = applicant.key);
+            self.edit_node(&name, |record| (record.key, record.booted) = (applicant.key, None));
             self.observe(&name, applicant.measured);
             let message = format!("{name} enrolled again with a new key, by {pass}");
             self.record(Event::new("node.reenrolled", message).on(&[&name]));
@@ -235,7 +246,7 @@ impl State {
     }
 
     /// Its host name if that is a real and free one, else `<kind>-NNNN`.
-    fn choose_name(&mut self, measured: &Measured) -> NodeName {
+    pub fn choose_name(&mut self, measured: &Measured) -> NodeName {
         let Index { by_lower_name, numbers, .. } = &mut self.index;
         let is_free = |name: &NodeName| {
             !by_lower_name.contains_key(&name.to_lowercase())

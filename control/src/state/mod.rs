@@ -49,6 +49,7 @@ pub struct State {
     pub hook_errors: HashMap<Name, String>,
     pub git: Option<GitStatus>,
     pub sign_in_links: crate::console::Links,
+    pub boots: crate::boot::Boots,
     rendered: publish::Cache,
     replan: Replan,
 }
@@ -79,6 +80,7 @@ impl State {
             hook_errors: HashMap::new(),
             git: None,
             sign_in_links: Default::default(),
+            boots: Default::default(),
             rendered: publish::Cache::default(),
             replan: Replan::Now,
         };
@@ -107,7 +109,13 @@ impl State {
 
     /// What the planner would see under `intent`.
     pub fn world<'a>(&'a self, intent: &'a Intent) -> World<'a> {
-        World { intent, nodes: &self.inventory, reports: &self.reports, now: clock::now() }
+        World {
+            intent,
+            nodes: &self.inventory,
+            reports: &self.reports,
+            images: &self.boots.images,
+            now: clock::now(),
+        }
     }
 
     pub fn membership(&self, node: &NodeName) -> Option<(&Name, &ClusterPlan, &Member)> {

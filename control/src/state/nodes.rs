@@ -38,6 +38,8 @@ pub struct NodeRecord {
     pub host: Option<Arc<Host>>,
     pub agent_version: String,
     pub boot_id: String,
+    /// Set while it enrols by boot tickets.
+    pub booted: Option<muster_plan::boot::Booted>,
     pub conditions: Vec<Condition>,
     pub drained_by_admin: Option<String>,
     pub labels: Labels,
@@ -136,6 +138,7 @@ impl State {
         node.labels = record.labels.clone();
         node.labels.extend(declared.iter().flat_map(|machine| machine.node_labels()));
         node.host = record.host.clone();
+        node.booted = record.booted.clone();
         node.conditions = record.conditions.clone();
         node.drained_by_admin = record.drained_by_admin.clone();
         node.drift =

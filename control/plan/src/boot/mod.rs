@@ -2,6 +2,8 @@
 
 mod image;
 mod network;
+#[cfg(test)]
+mod scenarios;
 
 use std::collections::BTreeMap;
 
@@ -9,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::{
     image::ImageRef,
-    network::{Dhcp, Network, Provisioning, Reenrollment},
+    network::{Dhcp, Network, Provisioning, Reenrollment, check_networks},
 };
 use crate::{machine::Mac, slurm::SlurmVersion, units::Timestamp};
 

@@ -141,6 +141,7 @@ pub fn whole(intent: &Intent, before: &Intent) -> Result<(), Refusal> {
             })
             .map_err(|why| refuse(Kind::Cluster, name, why))?;
     }
+    crate::boot::check_networks(resources)?;
     crate::machine::check(intent, before)
 }
 

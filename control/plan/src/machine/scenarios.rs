@@ -77,7 +77,14 @@ impl Fleet {
 
     fn world(&self) -> World<'_> {
         static NO_REPORTS: BTreeMap<crate::names::Name, crate::inventory::Report> = BTreeMap::new();
-        World { intent: &self.intent, nodes: &self.nodes, reports: &NO_REPORTS, now: Timestamp(0) }
+        static NO_IMAGES: crate::boot::Images = BTreeMap::new();
+        World {
+            intent: &self.intent,
+            nodes: &self.nodes,
+            reports: &NO_REPORTS,
+            images: &NO_IMAGES,
+            now: Timestamp(0),
+        }
     }
 
     fn replan(&mut self) {

@@ -269,7 +269,9 @@ fn candidates<'a>(
             !context.deployment.replacing.contains(*name) && obstacle(node).is_none()
         })
         .filter(|(_, node)| {
-            version.zip(node.observed.slurm_version()).is_none_or(|(head, it)| head.can_serve(it))
+            // A diskless node's Slurm comes with the image that it will be given.
+            let own = node.observed.slurm_version().filter(|_| node.booted.is_none());
+            version.zip(own).is_none_or(|(head, it)| head.can_serve(it))
         })
         .collect();
     candidates.sort_by_cached_key(|(name, node)| {

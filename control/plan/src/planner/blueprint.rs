@@ -56,8 +56,15 @@ pub fn next(context: &Context, cluster: &ClusterPlan, holds: Holds) -> Option<St
     let host = head.host.as_deref()?;
     let base = cluster.newest_issued().map(|issued| &*issued.blueprint);
 
+    let unready = super::reimage::newcomers_to_reboot(context, cluster);
+    let is_ready = |name: &NodeName| holds == Holds::Ignore || !unready.contains(name);
+    if !is_ready(head_name) {
+        return None;
+    }
+
     let (definitions, wanted) = definitions(context, cluster, profile, base);
     let mut lines: BTreeMap<_, _> = (wanted.into_iter())
+        .filter(|(name, ..)| is_ready(name))
         .map(|(name, pool, at)| {
             let address = cluster.address_of(name, &nodes[name]);
             (name, Line { definition: &definitions[at], partitions: vec![pool], address })
@@ -104,7 +111,7 @@ pub fn next(context: &Context, cluster: &ClusterPlan, holds: Holds) -> Option<St
     }
 
     let login_node = (cluster.members.iter())
-        .find(|(_, member)| member.role == Role::Login && !member.leaving)
+        .find(|(name, member)| member.role == Role::Login && !member.leaving && is_ready(name))
         .and_then(|(name, _)| Some((name.clone(), cluster.address_of(name, nodes.get(name)?))));
     let revision = context.deployment.current();
     let groups = groups(lines);

@@ -8,6 +8,7 @@ mod matching;
 mod model;
 mod outlook;
 mod preview;
+mod reimage;
 mod rollout;
 mod shortage;
 mod site;
@@ -24,6 +25,7 @@ pub use self::{
     site::{Site, SitePlan},
 };
 use crate::{
+    boot::Images,
     intent::{Deployment, Intent},
     inventory::{Inventory, Report},
     names::{Name, NodeName},
@@ -37,6 +39,7 @@ pub struct World<'a> {
     pub nodes: &'a Inventory,
     /// From the heads that are connected, by cluster.
     pub reports: &'a BTreeMap<Name, Report>,
+    pub images: &'a Images,
     pub now: Timestamp,
 }
 
@@ -69,7 +72,9 @@ pub fn plan(world: World, previous: &Plan) -> (Plan, Outlook) {
         let is_clean = |it: &crate::inventory::Progress| {
             it.generation >= release.generation && it.cluster_id.is_none()
         };
-        world.nodes.get(name).is_some_and(|node| !node.progress.as_ref().is_some_and(is_clean))
+        world.nodes.get(name).is_some_and(|node| {
+            node.must_reboot_after(release) || !node.progress.as_ref().is_some_and(is_clean)
+        })
     });
     for context in &contexts {
         let cluster = plan.clusters.entry(context.name.clone()).or_default();
@@ -87,7 +92,12 @@ pub fn plan(world: World, previous: &Plan) -> (Plan, Outlook) {
         rollout::advance(context, cluster, &mut seen);
         for name in take_released(cluster) {
             let address = cluster.site.addresses.remove(&name);
-            let release = Release { cluster: context.name.clone(), generation: stamp, address };
+            let release = Release {
+                cluster: context.name.clone(),
+                generation: stamp,
+                at: world.now,
+                address,
+            };
             plan.releasing.insert(name, release);
             plan.generation = stamp;
         }

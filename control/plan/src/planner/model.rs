@@ -29,6 +29,8 @@ pub struct Plan {
 pub struct Release {
     pub cluster: Name,
     pub generation: u64,
+    #[serde(default)]
+    pub at: Timestamp,
     /// The tenant address that it may still be using.
     #[serde(default)]
     pub address: Option<std::net::Ipv4Addr>,

@@ -28,6 +28,10 @@ pub struct ClusterOutlook {
     pub members: BTreeMap<NodeName, String>,
     /// Faulty nodes that are not drained, because too many already are.
     pub past_breaker: Vec<NodeName>,
+    /// Members that hold no job, and may reboot into their new image.
+    pub reboots: Vec<NodeName>,
+    /// Members whose new image is missing or does not suit the head.
+    pub keep_image: std::collections::BTreeSet<NodeName>,
     /// It was deleted, and holds no machine any more.
     pub is_gone: bool,
     wake_at: Option<Timestamp>,

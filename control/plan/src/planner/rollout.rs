@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use super::{
     Batch, Blueprint, ClusterOutlook, ClusterPlan, Context, Drain, HeadOrders, Issued, Refused,
-    blueprint, checks, faults, outlook,
+    blueprint, checks, faults, outlook, reimage,
 };
 use crate::{intent::Deletion, names::NodeName};
 
@@ -60,8 +60,10 @@ fn roll_out(
         outlook.notes = step.waits;
         stage(context, cluster, step.blueprint, outlook);
     }
-    let drains = drains(context, cluster, &disrupted);
-    let is_settling = outlook::members(context, cluster, &drains, outlook);
+    let mut drains = drains(context, cluster, &disrupted);
+    reimage::roll(context, cluster, &mut drains, outlook);
+    let mut is_settling = outlook::members(context, cluster, &drains, outlook);
+    is_settling |= reimage::explain(context, cluster, outlook);
     let mut orders = HeadOrders { drains, ..cluster.orders.clone() };
     checks::update(context, cluster, &mut orders, is_settling);
     outlook::conclude(context, cluster, &orders, is_settling, outlook);
@@ -108,7 +110,7 @@ fn stage(
     }
 }
 
-fn drain(
+pub(super) fn drain(
     context: &Context,
     cluster: &ClusterPlan,
     node: &NodeName,

@@ -5,6 +5,7 @@ use serde_json::Value;
 
 use super::{Input, Labels, is_default};
 use crate::{
+    boot::ImageRef,
     names::{Feature, FileName, Name, PartitionName, UserName},
     slurm::Settings,
     topology::TopologyOptions,
@@ -39,7 +40,7 @@ pub struct Profile {
     pub allocation: Allocation,
     /// `name:version` of the image that network-booted members run.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub image: Option<String>,
+    pub image: Option<ImageRef>,
     /// The tenant Network that members get their addresses on. It cannot change later.
     #[serde(default, skip_serializing_if = "is_default")]
     pub network: Option<Name>,
@@ -147,7 +148,7 @@ pub struct Pool {
     pub count: Count,
     /// In place of the profile's image.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub image: Option<String>,
+    pub image: Option<ImageRef>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub features: Vec<Feature>,
     /// Takes the jobs that name no partition. Otherwise the first pool with a node does.
