@@ -262,6 +262,7 @@ fn gpu(gpu: &v1::Gpu, all: &[&v1::Gpu], bus: &[v1::PciGpu], socket_of: &HashMap<
             peer_links
         },
         mig_enabled: gpu.mig_enabled,
+        compute_mode: gpu.compute_mode.clone(),
         slices: slices.into_iter().map(slice).collect(),
     }
 }

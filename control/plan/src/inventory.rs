@@ -32,6 +32,9 @@ pub struct Node {
     pub host: Option<Arc<Host>>,
     /// As last reported, also while it is offline.
     pub conditions: Vec<Condition>,
+    pub boot_id: String,
+    /// When an admin last vouched for it, by `muster node resume` or `accept`.
+    pub mended: crate::units::Timestamp,
     /// The reason that an admin gave to `muster node drain`.
     pub drained_by_admin: Option<String>,
     /// `None` while it is not connected.

@@ -65,6 +65,10 @@ impl Journal<'_> {
             };
             events.push(self.event(action, message).on(&[node]).alert());
         }
+        for node in self.new.reboots.keys().filter(|node| !self.old.reboots.contains_key(node)) {
+            let message = format!("{node} is rebooted, once, to mend its fault");
+            events.push(self.event("node.rebooted", message).on(&[node]).alert());
+        }
     }
 
     fn config(&self, events: &mut Vec<Event>) {

@@ -11,6 +11,7 @@ pub mod secrets;
 pub mod sessions;
 pub mod table;
 mod tables;
+mod upkeep;
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -134,6 +135,7 @@ impl State {
     }
 
     fn make_plan(&mut self) {
+        self.accept_ordered_layouts();
         self.replan = Replan::No;
         let (plan, outlook) = planner::plan(self.world(&self.intent), &self.plan);
         self.tables.put_plan(&plan);

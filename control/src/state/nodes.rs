@@ -42,6 +42,8 @@ pub struct NodeRecord {
     pub booted: Option<muster_plan::boot::Booted>,
     pub conditions: Vec<Condition>,
     pub drained_by_admin: Option<String>,
+    /// When an admin last vouched for it.
+    pub mended: Timestamp,
     pub labels: Labels,
     pub ssh_host_keys: Vec<String>,
     /// Changes of its hardware, oldest first.
@@ -140,6 +142,7 @@ impl State {
         node.host = record.host.clone();
         node.booted = record.booted.clone();
         node.conditions = record.conditions.clone();
+        (node.boot_id, node.mended) = (record.boot_id.clone(), record.mended);
         node.drained_by_admin = record.drained_by_admin.clone();
         node.drift =
             node.accepted.as_ref().map(|it| it.differences(&node.observed)).unwrap_or_default();

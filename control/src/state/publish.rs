@@ -18,7 +18,7 @@ use muster_plan::{
 };
 use muster_proto::{DRAIN_MARK, digest, v1};
 
-use super::State;
+use super::{State, upkeep::Upkeep};
 
 const MAX_REASON_CHARS: usize = 200;
 
@@ -29,7 +29,7 @@ pub struct Orders(pub v1::Assignment);
 #[derive(PartialEq)]
 pub(super) enum Basis {
     Free { generation: u64 },
-    Member { generation: u64, observed: Arc<Hardware>, host: Arc<Host> },
+    Member { generation: u64, observed: Arc<Hardware>, host: Arc<Host>, upkeep: Upkeep },
 }
 
 /// By the generation that issued the blueprint, and its cluster.
@@ -85,8 +85,9 @@ impl State {
         }
         for (name, session) in &mut self.sessions {
             let node = &self.inventory[name];
-            let mut seat = None;
+            let (mut seat, mut upkeep) = (None, Upkeep::default());
             if let Some(&(cluster_name, cluster, role)) = places.get(name) {
+                upkeep = Upkeep::of(name, node, cluster, self.outlook.clusters.get(cluster_name));
                 let is_head = role == Role::Head;
                 let issued = if is_head { cluster.newest_issued() } else { cluster.live.as_ref() };
                 if let Some(issued) = issued {
@@ -108,6 +109,7 @@ impl State {
                     generation,
                     observed: node.observed.clone(),
                     host: host.clone(),
+                    upkeep,
                 },
                 _ => {
                     let released = self.plan.releasing.get(name).map_or(0, |it| it.generation);
@@ -121,8 +123,9 @@ impl State {
                 continue;
             }
             let assignment = match (seat, &basis) {
-                (Some((rendered, generation, orders)), Basis::Member { host, .. }) => {
-                    rendered.assignment(generation, name, node, host, orders)
+                (Some((rendered, generation, orders)), Basis::Member { host, upkeep, .. }) => {
+                    upkeep.order_reboot(session);
+                    rendered.assignment(generation, name, node, host, orders, upkeep)
                 }
                 _ => v1::Assignment { generation: self.plan.generation, ..Default::default() },
             };
@@ -195,6 +198,7 @@ impl Rendered {
         node: &Node,
         host: &Host,
         orders: Option<&HeadOrders>,
+        upkeep: &Upkeep,
     ) -> v1::Assignment {
         let blueprint = &*self.blueprint;
         let group = self.groups[name].map(|at| &blueprint.layout.groups[at]);
@@ -239,6 +243,7 @@ impl Rendered {
             files,
             login_limits: (login && !head).then(|| login_limits(&blueprint.login, node.hardware())),
             head_orders: orders.map(head_orders),
+            upkeep: Some(upkeep.standing.clone()),
             ..self.membership.clone()
         };
         v1::Assignment { generation, membership: Some(membership), blobs }

@@ -23,6 +23,8 @@ pub struct Gpu {
     pub peer_links: Vec<u8>,
     pub mig_enabled: bool,
     pub slices: Vec<MigSlice>,
+    /// Such as `exclusive_process`.
+    pub compute_mode: String,
 }
 
 #[derive(Debug, Clone, PartialEq, Default)]

@@ -1,6 +1,6 @@
 //! Which sick nodes are drained: not too many, and not flapping.
 
-use super::{ClusterOutlook, ClusterPlan, Context, Fault};
+use super::{ClusterOutlook, ClusterPlan, Context, Fault, upkeep};
 
 /// A fault that stays away this long is forgotten.
 const MEMORY_SECONDS: u64 = 3600;
@@ -8,13 +8,18 @@ const MOST_DOUBLINGS: u32 = 7;
 
 pub fn update(context: &Context, cluster: &mut ClusterPlan, outlook: &mut ClusterOutlook) {
     let (now, policy) = (context.world.now, &context.deployment.profile.health);
-    let ClusterPlan { faults, members, .. } = cluster;
+    let ClusterPlan { faults, members, profile, .. } = cluster;
     let compute = || members.iter().filter(|(_, member)| member.pool.is_some());
-    let fault_of = |name| context.world.nodes.get(name).and_then(|node| node.fault());
+    let sick = compute().filter_map(|(name, member)| {
+        let settings = profile.as_deref().and_then(|profile| profile.gpu_settings(member));
+        let was_faulty = faults.get(name).is_some_and(|fault| fault.cleared.is_none());
+        Some((name, upkeep::fault(context, name, settings, was_faulty)?))
+    });
+    let sick: std::collections::BTreeMap<_, _> = sick.collect();
 
     faults.retain(|name, fault| {
-        if context.world.nodes.get(name).and_then(|node| node.fault()).is_some() {
-            return members.contains_key(name);
+        if sick.contains_key(name) {
+            return true;
         }
         let cleared = *fault.cleared.get_or_insert(now);
         let hold = u64::from(policy.resume_after_seconds) << fault.relapses.min(MOST_DOUBLINGS);
@@ -27,7 +32,7 @@ pub fn update(context: &Context, cluster: &mut ClusterPlan, outlook: &mut Cluste
 
     let limit = (compute().count() * usize::from(policy.max_drained_percent) / 100).max(1);
     let mut draining = faults.values().filter(|fault| fault.draining).count();
-    for (name, reason) in compute().filter_map(|(name, _)| Some((name, fault_of(name)?))) {
+    for (name, reason) in sick {
         let new = || Fault { reason: String::new(), cleared: None, relapses: 0, draining: false };
         let fault = faults.entry(name.clone()).or_insert_with(new);
         fault.relapses += u32::from(fault.cleared.take().is_some());

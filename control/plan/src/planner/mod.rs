@@ -12,7 +12,8 @@ mod reimage;
 mod rollout;
 mod shortage;
 mod site;
-pub mod wake;
+pub mod upkeep;
+mod wake;
 
 use std::collections::{BTreeMap, HashSet};
 
@@ -23,6 +24,7 @@ pub use self::{
     outlook::{ClusterOutlook, ClusterState, Outlook},
     preview::{Preview, preview},
     site::{Site, SitePlan},
+    upkeep::has_ordered_layout,
 };
 use crate::{
     boot::Images,

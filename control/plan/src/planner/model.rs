@@ -58,6 +58,8 @@ pub struct ClusterPlan {
     /// The generation of the head's blueprint and orders together.
     pub generation: u64,
     pub faults: BTreeMap<NodeName, Fault>,
+    /// For each fault that has had its reboot, the boot that was ended.
+    pub reboots: BTreeMap<NodeName, String>,
     pub checks: Checks,
     /// Slurm has answered at least once, so jobs may exist.
     pub has_run: bool,

@@ -1,6 +1,6 @@
 //! Where each cluster stands and what it waits for. This is never stored.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
@@ -31,7 +31,10 @@ pub struct ClusterOutlook {
     /// Members that hold no job, and may reboot into their new image.
     pub reboots: Vec<NodeName>,
     /// Members whose new image is missing or does not suit the head.
-    pub keep_image: std::collections::BTreeSet<NodeName>,
+    pub keep_image: BTreeSet<NodeName>,
+    /// Members that are proven drained and without jobs, and those of them to reboot.
+    pub idle: BTreeSet<NodeName>,
+    pub rebooting: BTreeSet<NodeName>,
     /// It was deleted, and holds no machine any more.
     pub is_gone: bool,
     wake_at: Option<Timestamp>,
@@ -84,7 +87,8 @@ pub(super) fn members(
         let (wait, is_on_its_way) = if let Some(drain) = drains.get(name).filter(|it| it.for_change)
         {
             let jobs = context.report().and_then(|report| name_jobs(report.jobs_on(name)));
-            let awaited = jobs.unwrap_or_else(|| "the head to confirm".to_owned());
+            let is_setting = || outlook.idle.contains(name).then(|| "the node".to_owned());
+            let awaited = jobs.or_else(is_setting).unwrap_or_else(|| "the head to confirm".into());
             (format!("{}; waits for {awaited}", drain.reason), true)
         } else if let Some(why) = node.fault().or_else(|| Some(drains.get(name)?.reason.clone())) {
             (why, false)

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use super::{
     Batch, Blueprint, ClusterOutlook, ClusterPlan, Context, Drain, HeadOrders, Issued, Refused,
-    blueprint, checks, faults, outlook, reimage,
+    blueprint, checks, faults, outlook, reimage, upkeep,
 };
 use crate::{intent::Deletion, names::NodeName};
 
@@ -60,8 +60,10 @@ fn roll_out(
         outlook.notes = step.waits;
         stage(context, cluster, step.blueprint, outlook);
     }
+    upkeep::disrupt(context, cluster, &mut disrupted);
     let mut drains = drains(context, cluster, &disrupted);
     reimage::roll(context, cluster, &mut drains, outlook);
+    upkeep::update(context, cluster, &drains, outlook);
     let mut is_settling = outlook::members(context, cluster, &drains, outlook);
     is_settling |= reimage::explain(context, cluster, outlook);
     let mut orders = HeadOrders { drains, ..cluster.orders.clone() };

@@ -1,6 +1,7 @@
 //! What admins and members write. Doc comments here become the published JSON Schema.
 
 mod cluster;
+mod gpu_settings;
 mod input;
 mod profile;
 mod project;
@@ -11,7 +12,7 @@ use std::{collections::BTreeMap, fmt, sync::Arc};
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
 
-pub use self::{cluster::*, input::*, profile::*, project::*, sku::*};
+pub use self::{cluster::*, gpu_settings::*, input::*, profile::*, project::*, sku::*};
 pub use crate::topology::Fabric;
 use crate::{boot::Network, machine::Machine};
 

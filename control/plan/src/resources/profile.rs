@@ -3,7 +3,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Input, Labels, is_default};
+use super::{ComputeMode, Input, Labels, MigLayout, is_default};
 use crate::{
     boot::ImageRef,
     names::{Feature, FileName, Name, PartitionName, UserName},
@@ -151,6 +151,13 @@ pub struct Pool {
     pub image: Option<ImageRef>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub features: Vec<Feature>,
+    /// The slices to cut each GPU into, such as `[3g.20gb, 3g.20gb]`; `[]` turns MIG off. Without
+    /// the key, MIG is left as it is.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub mig: Option<MigLayout>,
+    /// Without the key, each GPU's compute mode is left as it is.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub compute_mode: Option<ComputeMode>,
     /// Takes the jobs that name no partition. Otherwise the first pool with a node does.
     #[serde(default, skip_serializing_if = "is_default")]
     pub default: bool,
@@ -258,11 +265,13 @@ pub struct HealthPolicy {
     pub max_drained_percent: u8,
     /// How long a fault must stay away before its node resumes. Doubles when it comes back.
     pub resume_after_seconds: u32,
+    /// Reboots a drained, idle node once for a fault that a reset mends.
+    pub reboot: bool,
 }
 
 impl Default for HealthPolicy {
     fn default() -> Self {
-        Self { max_drained_percent: 30, resume_after_seconds: 15 }
+        Self { max_drained_percent: 30, resume_after_seconds: 15, reboot: false }
     }
 }
 

@@ -9,6 +9,7 @@ use muster_proto::v1::*;
 pub use self::view::{get, list};
 use super::{Caller, done, texts};
 use crate::{
+    clock,
     error::{Error, Result},
     state::{State, events::Event},
 };
@@ -56,6 +57,7 @@ pub fn accept(state: &mut State, caller: &Caller, request: AcceptNodesRequest) -
             );
         }
         state.accept_hardware(name);
+        state.edit_node(name, |record| record.mended = clock::now());
     }
     record(state, caller, "node.accepted", &nodes, "the observed hardware is accepted")
 }
@@ -78,10 +80,21 @@ pub fn drain(state: &mut State, caller: &Caller, request: DrainNodesRequest) -> 
 
 pub fn resume(state: &mut State, caller: &Caller, request: ResumeNodesRequest) -> Result<Done> {
     let nodes = state.nodes_named(&request.nodes)?;
-    nodes.iter().for_each(|name| state.edit_node(name, |record| record.drained_by_admin = None));
-    let mut done = record(state, caller, "node.resumed", &nodes, "the admin's drain is lifted")?;
     for name in &nodes {
-        let fault = state.inventory[name].fault();
+        state.edit_node(name, |it| (it.drained_by_admin, it.mended) = (None, clock::now()));
+    }
+    let mut done = record(
+        state,
+        caller,
+        "node.resumed",
+        &nodes,
+        "the admin's drain and past Xids are lifted",
+    )?;
+    for name in &nodes {
+        let node = &state.inventory[name];
+        let is_xid =
+            |why: &String| node.conditions.iter().any(|it| it.check == "xid" && it.message == *why);
+        let fault = node.fault().filter(|why| !is_xid(why));
         done.notes.extend(fault.map(|fault| format!("{name} stays out while this lasts: {fault}")));
     }
     Ok(done)
