@@ -163,7 +163,7 @@ mod tests {
             ("\n\ndatabase = postgres://a:hunter2@b", "line 3: "),
             ("[listen]\nport = 'hunter2'", "line 1: listen: must be a value"),
         ] {
-            let message = format!("{:#}", settings(file, &[]).unwrap_err());
+            let message = format!("{:#}", settings(file, &[]).err().unwrap());
             assert!(message.contains(expected) && !message.contains("hunter2"), "{message}");
         }
     }

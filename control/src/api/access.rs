@@ -137,7 +137,9 @@ pub fn revoke_key(state: &mut State, caller: &Caller, request: RevokeKeyRequest)
     let (id, key) = match found.collect::<Vec<_>>()[..] {
         [(id, key)] => (id.clone(), key.clone()),
         [] => {
-            return Err(Error::NotFound("no key has that name or id; see `muster key list`".into()));
+            return Err(Error::NotFound(
+                "no key has that name or id; see `muster key list`".into(),
+            ));
         }
         _ => return Err(Error::Invalid(format!("several keys are called {wanted}: give the id"))),
     };

@@ -1,8 +1,8 @@
 //! The command line. Data goes to stdout and the rest to stderr.
 
 mod access;
-mod backup;
 mod audit;
+mod backup;
 mod boot;
 mod changes;
 mod cluster;
@@ -71,10 +71,14 @@ enum Command {
     Backup(backup::BackupArgs),
     Restore(backup::RestoreArgs),
     /// Print a shell's completion script
-    Completions { shell: clap_complete::Shell },
+    Completions {
+        shell: clap_complete::Shell,
+    },
     /// Write the man pages into a directory
     #[command(hide = true)]
-    Man { dir: PathBuf },
+    Man {
+        dir: PathBuf,
+    },
     Audit(audit::Args),
     #[command(subcommand)]
     Topology(topology::Command),

@@ -6,13 +6,15 @@ use muster_tests::control::{ControlPlane, assert_says, checked, refused};
 
 use crate::{EXAMPLES, with_examples};
 
-const TWO_SKUS: &str = "kind: Sku\nname: a\ndescription: Zürich\nmatch: { gpus: 0 }\n---\nkind: Sku\nname: b\n";
+const TWO_SKUS: &str =
+    "kind: Sku\nname: a\ndescription: Zürich\nmatch: { gpus: 0 }\n---\nkind: Sku\nname: b\n";
 
 #[test]
 fn a_file_gives_one_result_however_it_was_saved() {
     let control = ControlPlane::start();
     control.apply(TWO_SKUS);
-    let utf16: Vec<u8> = format!("\u{feff}{TWO_SKUS}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let utf16: Vec<u8> =
+        format!("\u{feff}{TWO_SKUS}").encode_utf16().flat_map(u16::to_le_bytes).collect();
     let texts = [
         TWO_SKUS.replace('\n', "\r\n"),
         format!("\u{feff}{TWO_SKUS}"),
@@ -28,9 +30,15 @@ fn a_file_gives_one_result_however_it_was_saved() {
 #[test]
 fn an_error_names_its_file_line_and_cause_and_nothing_is_applied() {
     let control = ControlPlane::start();
-    let bomb: String = (1..12).map(|n| format!("  l{n}: &l{n} [{}]\n", format!("*l{},", n - 1).repeat(9))).collect();
+    let bomb: String = (1..12)
+        .map(|n| format!("  l{n}: &l{n} [{}]\n", format!("*l{},", n - 1).repeat(9)))
+        .collect();
     for (second, line, cause) in [
-        ("kind: Sku\nname: b\nmatch:\n  gpus: 4\n  min_cpu: 4\n", 8, "unknown key `min_cpu`; did you mean `min_cpus`?"),
+        (
+            "kind: Sku\nname: b\nmatch:\n  gpus: 4\n  min_cpu: 4\n",
+            8,
+            "unknown key `min_cpu`; did you mean `min_cpus`?",
+        ),
         ("kind: Sku\nname: b\nmach: {}\n", 6, "did you mean `match`?"),
         ("kind: Skew\nname: b\n", 4, "unknown kind"),
         ("name: b\n", 4, "`kind` is missing"),
@@ -42,7 +50,11 @@ fn an_error_names_its_file_line_and_cause_and_nothing_is_applied() {
         ("kind: Machine\nname: b\naddress: 10.0.7.62.73\n", 6, "address"),
         ("kind: Profile\nname: p\nhead: { sku: aa }\n", 4, "did you mean `a`?"),
         ("kind: Profile\nname: p\npools:\n  x: { count: -1 }\n", 7, "count"),
-        ("kind: Profile\nname: p\nslurm: { settings: { MaxJobCount: \"1\\nProlog=/x\" } }\n", 6, "Slurm value"),
+        (
+            "kind: Profile\nname: p\nslurm: { settings: { MaxJobCount: \"1\\nProlog=/x\" } }\n",
+            6,
+            "Slurm value",
+        ),
         ("kind: Profile\nname: p\nhooks: { create: absent }\n", 4, "absent is not a program"),
         ("kind: Cluster\nname: c\nprofile: none\n", 4, "no profile none"),
     ] {
@@ -51,10 +63,15 @@ fn an_error_names_its_file_line_and_cause_and_nothing_is_applied() {
         assert_says(&error, cause);
     }
     let header = "kind: Profile\nname: p\nextra_config:";
-    for huge in [format!("{header}\n  l0: &l0 x\n{bomb}"), format!("{header} {}", "[".repeat(100_000))] {
+    for huge in
+        [format!("{header}\n  l0: &l0 x\n{bomb}"), format!("{header} {}", "[".repeat(100_000))]
+    {
         assert_says(refused(&mut control.applying(huge)), "applied.yaml:");
     }
-    assert_says(refused(&mut control.applying(b"kind: Sku\nname: a\ndescription: Z\xfcrich")), "UTF-8");
+    assert_says(
+        refused(&mut control.applying(b"kind: Sku\nname: a\ndescription: Z\xfcrich")),
+        "UTF-8",
+    );
     assert_says(refused(&mut control.applying("# nothing\n")), "no resource");
     assert_eq!(control.muster("export"), "");
 }
@@ -73,7 +90,10 @@ fn an_export_applies_back_with_no_change_even_after_a_restart() {
     control.restart();
     assert_eq!(control.muster("export"), exported);
     let applied = checked(control.applying(exported + "\n").args(["--prune", "--prune-clusters"]));
-    assert!(applied.lines().count() == 8 && applied.lines().all(|it| it.ends_with(" unchanged")), "{applied}");
+    assert!(
+        applied.lines().count() == 8 && applied.lines().all(|it| it.ends_with(" unchanged")),
+        "{applied}"
+    );
 }
 
 #[test]
@@ -86,7 +106,10 @@ fn pruning_spares_clusters_and_what_they_use_unless_told() {
     assert_says(&dry, "Cluster wice kept");
     assert_says(control.muster("export Sku a"), "Zürich");
 
-    assert_says(control.refusal(&format!("apply -f {EXAMPLES}/skus.yaml --prune")), "Cluster wice: needs the profile");
+    assert_says(
+        control.refusal(&format!("apply -f {EXAMPLES}/skus.yaml --prune")),
+        "Cluster wice: needs the profile",
+    );
     assert_says(control.refusal("delete sku bmass-l40s-slurm"), "needs the SKU");
     control.muster(&format!("apply -f {EXAMPLES} --prune"));
     assert_says(control.refusal("export Sku a"), "there is no Sku a");
@@ -97,7 +120,8 @@ fn pruning_spares_clusters_and_what_they_use_unless_told() {
 
 #[test]
 fn the_published_schema_is_the_one_that_the_types_make() {
-    let published = fs::read_to_string(format!("{EXAMPLES}/../docs/resources.schema.json")).unwrap();
+    let published =
+        fs::read_to_string(format!("{EXAMPLES}/../docs/resources.schema.json")).unwrap();
     let made = checked(std::process::Command::new(muster_tests::binaries::muster()).arg("schema"));
     assert!(published.trim() == made, "run: muster schema > docs/resources.schema.json");
 }

@@ -14,13 +14,16 @@ use serde_json::Value;
 fn commit(repository: &Path, files: &[(&str, Option<&str>)]) -> String {
     let git = |words: &str| {
         let mut git = Command::new("git");
-        git.args(["-c", "user.name=test", "-c", "user.email=test@example.org", "-C"]).arg(repository);
+        git.args(["-c", "user.name=test", "-c", "user.email=test@example.org", "-C"])
+            .arg(repository);
         checked(git.args(words.split(' ')))
     };
     git("init --quiet --initial-branch=main");
     for (name, content) in files {
         let path = repository.join(name);
-        content.map_or_else(|| fs::remove_file(&path), |content| fs::write(&path, content)).unwrap();
+        content
+            .map_or_else(|| fs::remove_file(&path), |content| fs::write(&path, content))
+            .unwrap();
     }
     git("add --all");
     git("commit --quiet --message change");
@@ -60,17 +63,24 @@ async fn a_bad_commit_changes_nothing_and_a_vanished_file_keeps_its_cluster() {
         ],
     );
     let (url, posts) = webhook().await;
-    let flags = format!("--git-url {} --git-interval 1s --git-prune --webhook {url}", repository.display());
+    let flags =
+        format!("--git-url {} --git-interval 1s --git-prune --webhook {url}", repository.display());
     let control = ControlPlane::start_with(&flags.split(' ').collect::<Vec<_>>());
     wait_for("the first commit", || status(&control)["applied_commit"] == first);
     control.apply("{ kind: Sku, name: by-hand }");
     assert_says(control.refusal("cluster delete c --yes"), "follows a git branch");
     let before = control.muster("export");
 
-    commit(repository, &[("new.yaml", Some("{ kind: Sku, name: b }")), ("sku.yaml", Some("kind: Sku\nnam: a"))]);
+    commit(
+        repository,
+        &[("new.yaml", Some("{ kind: Sku, name: b }")), ("sku.yaml", Some("kind: Sku\nnam: a"))],
+    );
     wait_for("the error", || !status(&control)["error"].is_null());
     assert_says(status(&control)["error"].to_string(), "sku.yaml:2: unknown key `nam`");
-    assert_eq!((status(&control)["applied_commit"].as_str(), control.muster("export")), (Some(&*first), before));
+    assert_eq!(
+        (status(&control)["applied_commit"].as_str(), control.muster("export")),
+        (Some(&*first), before)
+    );
     wait_for("the alert, twice", || posts.lock().unwrap().len() >= 2);
     assert_says(posts.lock().unwrap()[1]["text"].to_string(), "sku.yaml:2");
 

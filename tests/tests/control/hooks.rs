@@ -38,12 +38,21 @@ fn hooks_get_the_inputs_as_text_and_are_tried_until_they_succeed() {
     fs::write(hooks.join("allowed"), "").unwrap();
     wait_for("the create hook", || hooks.join("create.env").exists());
     let environment = fs::read_to_string(hooks.join("create.env")).unwrap();
-    for line in ["INPUT_API_KEY=s3cret", "INPUT_NOTE=$(touch pwned); x", "INPUT_CA=one\ntwo", "CLUSTER=c", r#"EXTRA_CONFIG={"tier":"gold"}"#] {
+    for line in [
+        "INPUT_API_KEY=s3cret",
+        "INPUT_NOTE=$(touch pwned); x",
+        "INPUT_CA=one\ntwo",
+        "CLUSTER=c",
+        r#"EXTRA_CONFIG={"tier":"gold"}"#,
+    ] {
         assert_says(&environment, &format!("MUSTER_{line}\n"));
     }
     assert!(!hooks.join("pwned").exists() && !environment.contains("CARGO"), "{environment}");
 
     control.muster("cluster delete c --yes --wait");
-    assert_says(fs::read_to_string(hooks.join("delete.env")).unwrap(), "MUSTER_INPUT_API_KEY=s3cret");
+    assert_says(
+        fs::read_to_string(hooks.join("delete.env")).unwrap(),
+        "MUSTER_INPUT_API_KEY=s3cret",
+    );
     assert_eq!(control.muster("secret list -o json"), "[]");
 }

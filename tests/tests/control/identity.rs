@@ -111,16 +111,22 @@ fn certificates_renew_on_the_stream_and_an_ended_one_needs_no_token() {
 
 #[test]
 fn a_clock_that_is_13_hours_off_is_named() {
-    let library = ["x86_64", "aarch64"].map(|cpu| format!("/usr/lib/{cpu}-linux-gnu/faketime/libfaketime.so.1"));
+    let library = ["x86_64", "aarch64"]
+        .map(|cpu| format!("/usr/lib/{cpu}-linux-gnu/faketime/libfaketime.so.1"));
     let library = library.iter().find(|it| fs::exists(it).unwrap()).expect("install libfaketime");
     let control = ControlPlane::start();
     let token = control.muster("token create");
     let agents = [("behind", "-13h"), ("ahead", "+13h"), ("years", "-3y")].map(|(name, offset)| {
         let mut agent = control.agent_command(name, &root(&control, &Machine::head(), name));
         agent.args(["--token", &token]).env("LD_PRELOAD", library).env("FAKETIME", offset);
-        Process::spawn(agent.env("FAKETIME_DONT_FAKE_MONOTONIC", "1"), control.dir().join(format!("{name}.log")))
+        Process::spawn(
+            agent.env("FAKETIME_DONT_FAKE_MONOTONIC", "1"),
+            control.dir().join(format!("{name}.log")),
+        )
     });
-    wait_for("both to be held back", || control.column("node list --health not_ready", "name").len() == 2);
+    wait_for("both to be held back", || {
+        control.column("node list --health not_ready", "name").len() == 2
+    });
     for name in ["behind", "ahead"] {
         assert_says(control.json(&format!("node show {name}"))["waiting_for"].to_string(), "clock");
     }

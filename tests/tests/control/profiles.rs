@@ -31,7 +31,10 @@ fn a_bad_input_is_refused_by_name_and_changes_nothing() {
     assert_eq!(control.muster("cluster list -o json"), "[]");
     control.muster(CREATE);
     for (input, cause) in cases {
-        assert_says(control.refusal(&format!("cluster update wice --set cpu_nodes=1 --set {input}")), cause);
+        assert_says(
+            control.refusal(&format!("cluster update wice --set cpu_nodes=1 --set {input}")),
+            cause,
+        );
     }
     assert_eq!(control.column("cluster history wice", "revision"), ["1"]);
 }
@@ -42,7 +45,8 @@ fn the_preview_shows_the_form_in_order() {
     let _fleet = fleet(&control, 1, 3);
     let form = control.json("profile preview slurm-prod-profile");
     let inputs = form["inputs"].as_array().unwrap().iter().take(4);
-    let seen: Vec<_> = inputs.map(|it| format!("{} {} {}", it["name"], it["default"], it["settable"])).collect();
+    let seen: Vec<_> =
+        inputs.map(|it| format!("{} {} {}", it["name"], it["default"], it["settable"])).collect();
     assert_eq!(
         seen.join(", ").replace('"', ""),
         "cpu_nodes 0 true, h100_nodes 0 false, l40s_nodes 2 true, enable_login_node false true"
@@ -72,7 +76,8 @@ fn concurrent_requests_for_the_last_node_give_it_to_one() {
     let _fleet = fleet(&control, 6, 1);
     thread::scope(|scope| {
         for number in 0..6 {
-            let words = format!("cluster create c{number} --profile slurm-prod-profile --set l40s_nodes=1");
+            let words =
+                format!("cluster create c{number} --profile slurm-prod-profile --set l40s_nodes=1");
             let control = &control;
             scope.spawn(move || control.muster(&words));
         }
@@ -94,7 +99,10 @@ fn a_cluster_keeps_its_version_until_updated_and_can_roll_back() {
     assert_says(control.muster("cluster list"), "v1 (v2 is out)");
 
     let dry = control.muster("cluster update wice --dry-run");
-    assert!(dry.lines().any(|it| it.trim().starts_with("+NodeName=g[1-2]") && it.contains("standard")), "{dry}");
+    assert!(
+        dry.lines().any(|it| it.trim().starts_with("+NodeName=g[1-2]") && it.contains("standard")),
+        "{dry}"
+    );
     assert!(!has_feature());
     control.muster("cluster update wice");
     assert!(has_feature());
@@ -114,7 +122,10 @@ fn secret_outputs_are_masked_unless_named_and_the_profile_chooses() {
     assert_eq!(outputs["controller_endpoint"], control.address);
     assert!(outputs["private_key_pem"] == "********" && outputs["api_key"] == "********");
     assert!(outputs.get("login_node_password").is_none());
-    assert_says(control.muster("cluster outputs wice private_key_pem"), "BEGIN OPENSSH PRIVATE KEY");
+    assert_says(
+        control.muster("cluster outputs wice private_key_pem"),
+        "BEGIN OPENSSH PRIVATE KEY",
+    );
 
     control.apply("{ kind: Profile, name: terse, outputs: { nodes: { label: Machines } } }");
     control.muster("cluster create quiet --profile terse");
@@ -145,7 +156,8 @@ fn each_suggested_sku_matches_its_own_machines_alone() {
     let control = ControlPlane::start();
     let big = Machine { memory_kib: Machine::cpu_node().memory_kib * 2, ..Machine::cpu_node() };
     let near = Machine { memory_kib: Machine::cpu_node().memory_kib - 9000, ..Machine::cpu_node() };
-    let machines = [Machine::cpu_node(), near, big, Machine::cascadelake_a100(), Machine::hgx_h100()];
+    let machines =
+        [Machine::cpu_node(), near, big, Machine::cascadelake_a100(), Machine::hgx_h100()];
     let _fleet = Fleet::connect(&control, (1..).map(|number| format!("n{number}")).zip(machines));
     checked(&mut control.applying(control.muster("sku suggest")));
     let mut hosts = control.column("sku list", "hostlist");

@@ -23,20 +23,32 @@ fn projects_can_neither_read_nor_drive_each_other() {
     biology.muster("cluster update cells --set l40s_nodes=1");
 
     assert_eq!(biology.column("cluster list", "name"), ["cells"]);
-    for words in ["show", "outputs", "config", "history", "update", "rollback", "delete --yes", "ssh"] {
-        assert_says(biology.refusal(&format!("cluster {words} quarks")), "there is no cluster quarks");
+    for words in
+        ["show", "outputs", "config", "history", "update", "rollback", "delete --yes", "ssh"]
+    {
+        assert_says(
+            biology.refusal(&format!("cluster {words} quarks")),
+            "there is no cluster quarks",
+        );
     }
     assert_says(biology.refusal("cluster exec quarks -- sinfo"), "there is no cluster quarks");
     assert!(!biology.refusal("cluster show quark").contains("quarks"));
     assert!(!biology.muster("events").contains("quarks"));
-    assert_says(biology.refusal(&format!("cluster create x {PROFILE} --project physics")), "not of physics");
+    assert_says(
+        biology.refusal(&format!("cluster create x {PROFILE} --project physics")),
+        "not of physics",
+    );
     assert_says(biology.refusal("cluster create x --profile closed"), "there is no profile closed");
     assert_eq!(biology.column("profile list", "name"), ["slurm-prod-profile"]);
     assert_says(biology.refusal("cluster update cells --replace g1"), "g1 is not in cells");
 
-    wait_for("the assignments", || ["g1", "g3"].iter().all(|node| fleet.membership(node).is_some()));
+    wait_for("the assignments", || {
+        ["g1", "g3"].iter().all(|node| fleet.membership(node).is_some())
+    });
     let [quarks, cells] = ["g1", "g3"].map(|node| fleet.membership(node).unwrap());
-    assert!(quarks.munge_key != cells.munge_key && quarks.users[0].ssh_keys != cells.users[0].ssh_keys);
+    assert!(
+        quarks.munge_key != cells.munge_key && quarks.users[0].ssh_keys != cells.users[0].ssh_keys
+    );
 }
 
 #[test]
@@ -64,7 +76,8 @@ fn keys_open_only_their_own_and_can_be_revoked() {
     assert!(created["by"] == "p1" && created["action"] == "cluster.created", "{created}");
 
     let of_cluster = Cli { config: control.dir().join("a.toml") };
-    let [server, key] = ["controller_endpoint", "api_key"].map(|it| physics.muster(&format!("cluster outputs a {it}")));
+    let [server, key] = ["controller_endpoint", "api_key"]
+        .map(|it| physics.muster(&format!("cluster outputs a {it}")));
     fs::write(&of_cluster.config, format!("server = '{server}'\napi_key = '{key}'\n")).unwrap();
     assert_eq!(of_cluster.column("cluster list", "name"), ["a"]);
     assert_says(of_cluster.refusal("cluster delete a --yes"), "needs a project's");

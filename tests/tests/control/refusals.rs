@@ -72,7 +72,10 @@ async fn bad_requests_to_enrol_store_nothing_and_spend_no_token() {
     for (request, part) in [
         (EnrollRequest { csr: csr(&key, &ca), ..good.clone() }, "asks to be a CA"),
         (EnrollRequest { csr: forged, ..good.clone() }, "not valid"),
-        (EnrollRequest { name: "n1\nSlurmUser=evil".into(), ..good.clone() }, "not a valid node name"),
+        (
+            EnrollRequest { name: "n1\nSlurmUser=evil".into(), ..good.clone() },
+            "not a valid node name",
+        ),
         (EnrollRequest { name: "n1=2".into(), ..good.clone() }, "not a valid node name"),
         (EnrollRequest { name: "DEFAULT".into(), ..good.clone() }, "not a valid node name"),
         (EnrollRequest { facts: None, ..good.clone() }, "facts are missing"),
@@ -138,7 +141,10 @@ async fn call_empty(channel: &Channel, path: &str, key: Option<&str>) -> Code {
     let mut client = tonic::client::Grpc::new(channel.clone());
     client.ready().await.unwrap();
     let codec = tonic_prost::ProstCodec::<(), ()>::default();
-    client.unary(request, path.parse().unwrap(), codec).await.map_or_else(|it| it.code(), |_| Code::Ok)
+    client
+        .unary(request, path.parse().unwrap(), codec)
+        .await
+        .map_or_else(|it| it.code(), |_| Code::Ok)
 }
 
 /// A new RPC is the admin's alone until it is added here.
@@ -156,24 +162,36 @@ async fn every_rpc_has_its_roles() {
     let cluster = control.muster("cluster outputs wice api_key");
     let dialler = Dialler::new(&control);
     let identity: Identity = dialler.enroll("n1", facts("n1")).await.unwrap();
-    let (plain, node) = (dialler.channel(None).await.unwrap(), dialler.channel(Some(&identity)).await.unwrap());
+    let (plain, node) =
+        (dialler.channel(None).await.unwrap(), dialler.channel(Some(&identity)).await.unwrap());
 
     let paths = every_rpc();
     assert!(paths.len() > 30, "{paths:?}");
     for path in paths.iter().filter(|path| !path.ends_with("/Enroll")) {
         assert_eq!(call_empty(&plain, path, None).await, Code::Unauthenticated, "{path}");
-        assert_eq!(call_empty(&plain, path, Some(&dialler.token)).await, Code::Unauthenticated, "{path}");
+        assert_eq!(
+            call_empty(&plain, path, Some(&dialler.token)).await,
+            Code::Unauthenticated,
+            "{path}"
+        );
         if path.ends_with("/Session") {
             assert_eq!(call_empty(&plain, path, Some(&admin)).await, Code::Unauthenticated);
             continue;
         }
         assert_eq!(call_empty(&node, path, None).await, Code::PermissionDenied, "{path}");
-        let lists = |methods: &str| methods.split(' ').any(|method| path.ends_with(&format!("/{method}")));
-        let roles =
-            [(&admin, true), (&member, lists(FOR_MEMBERS) || lists(FOR_CLUSTER_KEYS)), (&cluster, lists(FOR_CLUSTER_KEYS))];
+        let lists =
+            |methods: &str| methods.split(' ').any(|method| path.ends_with(&format!("/{method}")));
+        let roles = [
+            (&admin, true),
+            (&member, lists(FOR_MEMBERS) || lists(FOR_CLUSTER_KEYS)),
+            (&cluster, lists(FOR_CLUSTER_KEYS)),
+        ];
         for (at, (key, may)) in roles.into_iter().enumerate() {
             let code = call_empty(&plain, path, Some(key)).await;
-            assert!(![Code::Unimplemented, Code::Unauthenticated].contains(&code), "{path}: {code:?}");
+            assert!(
+                ![Code::Unimplemented, Code::Unauthenticated].contains(&code),
+                "{path}: {code:?}"
+            );
             assert_eq!(code != Code::PermissionDenied, may, "{path}, role {at}");
         }
     }
@@ -189,7 +207,11 @@ fn neither_agent_nor_cli_talks_to_a_server_that_is_not_theirs() {
     assert_eq!(other.muster("node list -o json"), "[]");
 
     let config = own.dir().join("misled.toml");
-    fs::write(&config, fs::read_to_string(&own.config).unwrap().replace(&own.address, &other.address)).unwrap();
+    fs::write(
+        &config,
+        fs::read_to_string(&own.config).unwrap().replace(&own.address, &other.address),
+    )
+    .unwrap();
     assert_says(Cli { config }.refusal("node list"), "does not match");
 }
 
@@ -220,7 +242,8 @@ async fn every_acknowledged_node_outlives_kill_9() {
     let dialler = std::sync::Arc::new(Dialler::new(&control));
     let (acknowledge, mut acknowledged) = tokio::sync::mpsc::unbounded_channel();
     for number in 0..60 {
-        let (dialler, acknowledge, name) = (dialler.clone(), acknowledge.clone(), format!("n{number}"));
+        let (dialler, acknowledge, name) =
+            (dialler.clone(), acknowledge.clone(), format!("n{number}"));
         tokio::spawn(async move {
             let Ok(channel) = dialler.channel(None).await else { return };
             let request = dialler.request(&KeyPair::generate().unwrap(), &name, facts(&name));
@@ -239,28 +262,50 @@ async fn every_acknowledged_node_outlives_kill_9() {
     }
     control.restart();
     let stored = control.column("node list", "name");
-    assert!(names.len() >= 20 && names.iter().all(|name| stored.contains(name)), "{names:?} {stored:?}");
+    assert!(
+        names.len() >= 20 && names.iter().all(|name| stored.contains(name)),
+        "{names:?} {stored:?}"
+    );
 }
 
 #[test]
 fn secrets_are_not_stored_in_the_clear_and_need_their_key_file() {
     let mut control = crate::with_examples();
-    control.muster("cluster create wice --profile slurm-prod-profile --set partner_api_key=hunter2hunter2");
+    control.muster(
+        "cluster create wice --profile slurm-prod-profile --set partner_api_key=hunter2hunter2",
+    );
     let token = control.muster("token create");
-    let [key, api_key] = ["private_key_pem", "api_key"].map(|it| control.muster(&format!("cluster outputs wice {it}")));
-    let listings = ["export", "events", "cluster show wice", "cluster outputs wice", "cluster history wice -o json"];
-    let mut everything = listings.map(|words| control.muster(words)).concat() + &control.server().log();
+    let [key, api_key] = ["private_key_pem", "api_key"]
+        .map(|it| control.muster(&format!("cluster outputs wice {it}")));
+    let listings = [
+        "export",
+        "events",
+        "cluster show wice",
+        "cluster outputs wice",
+        "cluster history wice -o json",
+    ];
+    let mut everything =
+        listings.map(|words| control.muster(words)).concat() + &control.server().log();
     control.kill();
     let state = control.dir().join("control");
     for file in ["muster.db", "muster.db-wal"] {
         everything += &String::from_utf8_lossy(&fs::read(state.join(file)).unwrap());
     }
     let secret_of = |credential: &str| credential.split('_').nth(3).unwrap().to_owned();
-    for secret in ["hunter2hunter2", &secret_of(&token), &secret_of(&api_key), key.lines().nth(3).unwrap(), "PRIVATE KEY"] {
+    for secret in [
+        "hunter2hunter2",
+        &secret_of(&token),
+        &secret_of(&api_key),
+        key.lines().nth(3).unwrap(),
+        "PRIVATE KEY",
+    ] {
         assert!(!everything.contains(secret), "{secret} can be read");
     }
 
     fs::remove_file(state.join("secret.key")).unwrap();
     let mut serve = Command::new(binaries::muster());
-    assert_says(refused(serve.args(["serve", "--listen", "127.0.0.1:0", "--state-dir"]).arg(&state)), "secret.key");
+    assert_says(
+        refused(serve.args(["serve", "--listen", "127.0.0.1:0", "--state-dir"]).arg(&state)),
+        "secret.key",
+    );
 }

@@ -88,12 +88,18 @@ pub struct Fleet {
 }
 
 impl Fleet {
-    pub fn connect(control: &ControlPlane, machines: impl IntoIterator<Item = (String, Machine)>) -> Self {
+    pub fn connect(
+        control: &ControlPlane,
+        machines: impl IntoIterator<Item = (String, Machine)>,
+    ) -> Self {
         let facts = machines.into_iter().map(|(name, machine)| (machine.facts(&name), name));
         Self::with_facts(control, facts.map(|(facts, name)| (name, facts)))
     }
 
-    pub fn with_facts(control: &ControlPlane, nodes: impl IntoIterator<Item = (String, Facts)>) -> Self {
+    pub fn with_facts(
+        control: &ControlPlane,
+        nodes: impl IntoIterator<Item = (String, Facts)>,
+    ) -> Self {
         let (runtime, dialler) = (Runtime::new().unwrap(), Dialler::new(control));
         let heard = Arc::<Mutex<Vec<_>>>::default();
         for (name, facts) in nodes {
@@ -102,7 +108,9 @@ impl Fleet {
             let (Stream { up, mut down }, heard) = (stream.unwrap(), heard.clone());
             runtime.spawn(async move {
                 while let Ok(Some(message)) = down.message().await {
-                    let Some(control_message::Kind::Assignment(assignment)) = message.kind else { continue };
+                    let Some(control_message::Kind::Assignment(assignment)) = message.kind else {
+                        continue;
+                    };
                     let status = Status {
                         generation: assignment.generation,
                         cluster_id: assignment.membership.clone().unwrap_or_default().cluster_id,

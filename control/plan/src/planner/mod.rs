@@ -13,7 +13,7 @@ mod rollout;
 mod shortage;
 mod site;
 pub mod upkeep;
-mod wake;
+pub mod wake;
 
 use std::collections::{BTreeMap, HashSet};
 
