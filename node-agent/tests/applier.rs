@@ -37,7 +37,8 @@ impl Node {
     fn start(folder: &str) -> Self {
         assert!(Path::new("/usr/sbin/slurmd").exists(), "run scripts/setup.sh run");
         let dir = TempDir::new().unwrap();
-        let options = Options { state_dir: dir.path().join(folder), manage_host: false };
+        let options =
+            Options { state_dir: dir.path().join(folder), manage_host: false, upkeep: None };
         let host = apply::host(&options).unwrap();
         let listeners = [(); 2].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
         let [controller, node] = listeners.map(|it| it.local_addr().unwrap().port());

@@ -27,6 +27,7 @@ pub struct Machine {
     pub record: Record,
     /// Why slurmd must not start yet.
     pub not_ready: Vec<String>,
+    pub upkeep: Option<crate::monitor::Keeper>,
     /// What the earlier steps of this pass hold back.
     pub held: Holds,
     pub ssh_host_keys: Vec<String>,
@@ -52,6 +53,7 @@ impl Machine {
             record,
             paths,
             not_ready: Vec::new(),
+            upkeep: options.upkeep.clone(),
             held: Holds::Nothing,
             ssh_host_keys: Vec::new(),
             starts: HashMap::new(),

@@ -17,6 +17,7 @@ mod record;
 mod site;
 mod slurm;
 mod steps;
+mod upkeep;
 
 use std::{path::PathBuf, sync::Arc, time::Duration};
 
@@ -41,6 +42,8 @@ const PATIENCE: Duration = Duration::from_secs(10);
 pub struct Options {
     pub state_dir: PathBuf,
     pub manage_host: bool,
+    /// `None` where no monitor runs.
+    pub upkeep: Option<crate::monitor::Keeper>,
 }
 
 /// How the agent runs on this machine, and where Slurm's files go.

@@ -46,6 +46,7 @@ const STEPS: &[Step] = &[
     slurm::MUNGED,
     // What slurmctld depends on belongs here.
     slurm::SLURMCTLD,
+    super::upkeep::UPKEEP,
     slurm::SLURMD,
     host::LOGIN_LIMITS,
     host::SSHD,
