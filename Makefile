@@ -29,9 +29,9 @@ test:
 	cargo build --locked --workspace
 	cargo test --locked --workspace --no-fail-fast $(AS_ROOT)
 
-# Real machines' data, from ../shared/hardware.
+# Real machines' data, which is not in the repository: make test-corpus CORPUS=DIR
 test-corpus: build
-	cargo test --locked --workspace --test corpus
+	$(if $(CORPUS),CORPUS='$(abspath $(CORPUS))') cargo test --locked --workspace --test corpus
 
 test-all: test test-corpus
 
