@@ -77,6 +77,7 @@ impl Server {
         let address = listener.local_addr()?;
         let endpoint = settings.endpoint(address)?;
         let control = Arc::new(Control { hub, ca, settings, endpoint });
+        crate::console::spawn(&control, &control.settings.console, &mut tasks)?;
         write_admin_config(&control, address).await?;
 
         leader.get_or_init(|| control.hub.clone());

@@ -34,6 +34,8 @@ pub struct Settings {
     pub monitoring: monitoring::Settings,
     #[command(flatten)]
     pub file: settings_file::Flag,
+    #[command(flatten, next_help_heading = "Web console")]
+    pub console: crate::console::Settings,
     #[command(flatten, next_help_heading = "Following a git branch")]
     pub git: git::Settings,
 }
