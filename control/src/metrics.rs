@@ -1,6 +1,6 @@
 //! What the control plane counts, in Prometheus's text form. No label names a node.
 
-use std::{collections::BTreeMap, fs, sync::LazyLock, time::Duration};
+use std::{collections::BTreeMap, fs, net::IpAddr, sync::{LazyLock, Mutex}, time::Duration};
 
 use nix::{
     sys::resource::{Resource, getrlimit},
@@ -20,6 +20,8 @@ use prometheus_client::{
 
 use crate::{
     api::nodes::view::{HEALTHS, health},
+    clock,
+    error::Error,
     state::State,
 };
 
@@ -31,6 +33,7 @@ pub static METRICS: LazyLock<Metrics> = LazyLock::new(|| {
         plans: seconds(),
         failed_commits: Counter::default(),
         renders: Counter::default(),
+        refused_enrolments: Counter::default(),
     }
 });
 
@@ -39,6 +42,22 @@ pub struct Metrics {
     pub plans: Histogram,
     pub failed_commits: Counter,
     pub renders: Counter,
+    refused_enrolments: Counter,
+}
+
+impl Metrics {
+    /// Anyone who reaches the port can be refused, so only so many refusals are logged.
+    pub fn enrolment_refused(&self, peer: IpAddr, why: &Error) {
+        const LOGGED_A_MINUTE: u32 = 30;
+        static LOGGED: Mutex<(u64, u32)> = Mutex::new((0, 0));
+        self.refused_enrolments.inc();
+        let minute = clock::now().0 / 60_000;
+        let mut logged = LOGGED.lock().expect("no holder panics");
+        *logged = (minute, if logged.0 == minute { logged.1.saturating_add(1) } else { 1 });
+        if logged.1 <= LOGGED_A_MINUTE {
+            tracing::info!(%peer, "enrolment refused: {why}");
+        }
+    }
 }
 
 type ByLabels = Family<Vec<(&'static str, String)>, Gauge>;
@@ -85,11 +104,12 @@ pub fn exposition(census: Option<Census>) -> String {
         muster.register("cluster_state", "1 for the state that each cluster is in", clusters);
         muster.register("cluster_nodes", "Members of each cluster", members);
     }
-    let Metrics { commits, plans, failed_commits, renders } = &*METRICS;
+    let Metrics { commits, plans, failed_commits, renders, refused_enrolments } = &*METRICS;
     muster.register("commit_seconds", "Time to commit one batch to the store", commits.clone());
     muster.register("plan_seconds", "Time to make one plan and hand it out", plans.clone());
     muster.register("failed_commits", "Batches that the store refused", failed_commits.clone());
     muster.register("renders", "Cluster configs rendered", renders.clone());
+    muster.register("refused_enrolments", "Enrolments refused", refused_enrolments.clone());
     add_process(registry.sub_registry_with_prefix("process"));
 
     let mut text = String::new();
