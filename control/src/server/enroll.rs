@@ -8,6 +8,7 @@ use crate::{
     api::Grpc,
     ca::NodeKey,
     error::Error,
+    metrics::METRICS,
     state::{identity::Applicant, nodes::Measured},
 };
 
@@ -30,7 +31,7 @@ impl Enrollment for Grpc {
             peer,
         };
         let enrolled = control.hub.write(move |state| state.enroll(&token, applicant)).await;
-        let name = enrolled.inspect_err(|why| tracing::info!(%peer, "enrolment refused: {why}"))?;
+        let name = enrolled.inspect_err(|why| METRICS.enrolment_refused(peer, why))?;
         let certificate =
             control.ca.certify_node(&name, &key, control.settings.certificate_life)?;
         Ok(Response::new(EnrollResponse { name: name.to_string(), certificate: Some(certificate) }))
