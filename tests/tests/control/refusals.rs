@@ -148,7 +148,8 @@ async fn call_empty(channel: &Channel, path: &str, key: Option<&str>) -> Code {
 }
 
 /// A new RPC is the admin's alone until it is added here.
-const FOR_CLUSTER_KEYS: &str = "ListClusters GetCluster GetConfig GetHistory GetOutputs Exec";
+const FOR_CLUSTER_KEYS: &str =
+    "ListClusters GetCluster GetConfig GetHistory GetOutputs Exec CreateSignInLink";
 const FOR_MEMBERS: &str =
     "ListEvents ListProfiles GetProfile CreateCluster UpdateCluster RollBackCluster DeleteCluster";
 
