@@ -78,7 +78,10 @@ impl State {
         let mut key = PrivateKey::from(Ed25519Keypair::from_seed(&random()));
         key.set_comment(format!("muster-{cluster}"));
         let password = hex::encode(random::<12>());
-        let hash = ShaCrypt::default().hash_password(password.as_bytes()).expect(ENCODES);
+        // crypt(3) takes 16 characters of salt. The crate's own is longer, and then never matches.
+        let hash =
+            ShaCrypt::default().hash_password_with_salt(password.as_bytes(), &random::<12>());
+        let hash = hash.expect(ENCODES);
         ClusterSecrets {
             munge_key: self.vault.seal(&hex::encode(random::<64>())),
             private_key: self.vault.seal(&key.to_openssh(LineEnding::LF).expect(ENCODES)),
