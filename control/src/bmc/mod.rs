@@ -17,7 +17,6 @@ use muster_plan::{
 use redfish::Redfish;
 use tokio::{
     sync::{Mutex, Semaphore},
-    task::JoinSet,
     time::{Instant, sleep, timeout},
 };
 
@@ -42,7 +41,7 @@ impl fmt::Debug for Password {
 }
 
 /// A machine and all that it takes to reach its BMC.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq)]
 pub struct Target {
     pub machine: NodeName,
     pub bmc: Bmc,
@@ -132,17 +131,9 @@ impl Bmcs {
         self.carry_out(target, action).await.map_err(|fault| PowerError::new(target, fault))
     }
 
-    /// Acts on all at once. Results come as machines finish; dropping the set abandons the rest.
-    pub fn act_on_all(
-        &self,
-        targets: impl IntoIterator<Item = Target>,
-        action: Action,
-    ) -> JoinSet<(NodeName, Result<Power, PowerError>)> {
-        let act = |target: Target| {
-            let bmcs = self.clone();
-            async move { (target.machine.clone(), bmcs.act(&target, action).await) }
-        };
-        targets.into_iter().map(act).collect()
+    /// For this clone only.
+    pub fn set_stagger(&mut self, stagger: Duration) {
+        self.limits.stagger = stagger;
     }
 
     /// The certificate that a Redfish BMC shows now. No credential is sent.

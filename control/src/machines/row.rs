@@ -29,14 +29,14 @@ fn password_secret(machine: &NodeName) -> FileName {
 }
 
 impl Row<'_> {
-    pub fn entry(&self, default_protocol: Protocol) -> Result<Entry, String> {
+    pub fn entry(&self, default_protocol: &dyn Fn(&str) -> Protocol) -> Result<Entry, String> {
         self.check_shape()?;
         let name: NodeName = self.required(Column::Name, "a name", str::parse)?;
         let mut macs = Vec::new();
         for (heading, text) in self.cells_of(Column::Mac) {
             macs.extend(parse_macs(text).map_err(|error| self.problem(heading, error))?);
         }
-        let bmc = self.bmc(&name, default_protocol)?;
+        let bmc = self.bmc(&name, default_protocol(&name))?;
         if macs.is_empty() {
             return Err(self.missing(Column::Mac, "a MAC"));
         }
@@ -148,7 +148,8 @@ fn parse_macs(text: &str) -> Result<Vec<Mac>, <Mac as FromStr>::Err> {
     for part in text.split([',', ';', '|', '/', '\n']).filter(|part| !part.trim().is_empty()) {
         let part = part.trim().trim_start_matches('\'');
         // Spaces may part the bytes of one address, or whole addresses.
-        let each_word = || part.split_whitespace().map(Mac::from_str).collect::<Result<Vec<_>, _>>();
+        let each_word =
+            || part.split_whitespace().map(Mac::from_str).collect::<Result<Vec<_>, _>>();
         match part.parse() {
             Ok(mac) => macs.push(mac),
             Err(error) => macs.extend(each_word().map_err(|_| error)?),

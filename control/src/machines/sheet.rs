@@ -9,7 +9,7 @@ use super::{
 };
 use crate::bmc::Password;
 
-pub const MAX_BYTES: usize = 16 << 20;
+pub const MAX_BYTES: usize = 8 << 20;
 const MAX_ROWS_ABOVE_HEADINGS: usize = 50;
 const MAX_PROBLEMS_SHOWN: usize = 20;
 const SEPARATORS: [u8; 4] = *b",;\t|";
@@ -33,8 +33,11 @@ pub struct Entry {
 #[error("{0}")]
 pub struct SheetError(String);
 
-/// `default_protocol` is for rows that name none.
-pub fn read(bytes: &[u8], default_protocol: Protocol) -> Result<Sheet, SheetError> {
+/// `default_protocol` is asked, with the machine's name, for rows that name none.
+pub fn read(
+    bytes: &[u8],
+    default_protocol: &dyn Fn(&str) -> Protocol,
+) -> Result<Sheet, SheetError> {
     let text = decode(bytes)?;
     let (separator, heading_row, headings) = find_headings(&text)?;
     let (mut entries, mut numbers, mut problems) = (Vec::new(), Vec::new(), Vec::new());
@@ -71,10 +74,15 @@ pub fn read(bytes: &[u8], default_protocol: Protocol) -> Result<Sheet, SheetErro
     Ok(Sheet { entries, ignored_columns: ignored.map(|heading| heading.text).collect() })
 }
 
-fn decode(bytes: &[u8]) -> Result<String, SheetError> {
+pub fn check_size(bytes: &[u8]) -> Result<(), SheetError> {
     if bytes.len() > MAX_BYTES {
         return Err(SheetError(format!("the file is larger than {} MiB", MAX_BYTES >> 20)));
     }
+    Ok(())
+}
+
+fn decode(bytes: &[u8]) -> Result<String, SheetError> {
+    check_size(bytes)?;
     let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
     if is_malformed {
         let row = text.split('\u{fffd}').next().unwrap_or_default().split('\n').count();
@@ -150,11 +158,11 @@ mod tests {
         gpu-02,0c:42:a1:00:00:02,10.1.0.2,root,007,r1,\n";
 
     fn entries(text: impl AsRef<[u8]>) -> Vec<Entry> {
-        read(text.as_ref(), Protocol::Redfish).unwrap().entries
+        read(text.as_ref(), &|_| Protocol::Redfish).unwrap().entries
     }
 
     fn error(text: impl AsRef<[u8]>) -> String {
-        read(text.as_ref(), Protocol::Redfish).unwrap_err().to_string()
+        read(text.as_ref(), &|_| Protocol::Redfish).unwrap_err().to_string()
     }
 
     #[test]
@@ -182,7 +190,7 @@ mod tests {
             \r\n# second pallet\r\n\
             S2;gpu-02;0c42a1ff0002;0C42A1000002;10.1.0.2;root;=\"007\";r1;N/A\r\n;;;;;;;;;;";
         assert_eq!(entries(saved), entries(CLEAN));
-        let ignored = read(saved.as_bytes(), Protocol::Redfish).unwrap().ignored_columns;
+        let ignored = read(saved.as_bytes(), &|_| Protocol::Redfish).unwrap().ignored_columns;
         assert_eq!(ignored, ["Serial", "iDRAC MAC"]);
 
         let unicode_text = saved.replace("sep=;", "").replace(';', "\t");

@@ -1,0 +1,178 @@
+//! `muster power`, and the one way in which the control plane changes a machine's power.
+
+use std::{sync::Arc, time::Duration};
+
+use muster_hostlist::fold;
+use muster_plan::{inventory::name_jobs, names::NodeName, resources::Role};
+use muster_proto::v1::{BmcResult, BmcResults, SetPowerRequest};
+
+use crate::{
+    api::Caller,
+    bmc::{Action, Bmcs, Fault, Power, PowerError, Target},
+    clock,
+    error::{Error, Result},
+    server::Control,
+    state::{State, events::Event},
+};
+
+const LONGEST_STAGGER_MILLIS: u32 = 60_000;
+
+pub async fn run(
+    control: &Arc<Control>,
+    caller: Caller,
+    request: SetPowerRequest,
+) -> Result<BmcResults> {
+    let SetPowerRequest { machines, action: verb, force, pxe, stagger_millis } = request;
+    let action: fn(bool) -> Action = match verb.as_str() {
+        "status" => |_| Action::Status,
+        "on" => |pxe| Action::On { pxe },
+        "off" => |_| Action::Off,
+        "cycle" => |pxe| Action::Cycle { pxe },
+        _ => return Err(Error::Invalid("the action must be on, off, cycle or status".to_owned())),
+    };
+    if stagger_millis.is_some_and(|millis| millis > LONGEST_STAGGER_MILLIS) {
+        return Err(Error::Invalid("the stagger is at most a minute".to_owned()));
+    }
+    let prepared = control.hub.write(move |state| {
+        let orders = Vec::from_iter(state.machines_named(&machines)?.into_iter().map(|name| {
+            let action = action(pxe || state.boots_from_network(&name));
+            let target = state.accept_order(&name, action, force);
+            (name, action, target)
+        }));
+        let accepted = Vec::from_iter(orders.iter().filter(|it| it.2.is_ok()).map(|it| &it.0));
+        if verb != "status" && !accepted.is_empty() {
+            let message = format!("power {verb} {}", fold(&accepted));
+            state.record(
+                Event::new(&format!("power.{verb}"), message).on(&accepted).by(&caller.name),
+            );
+        }
+        Ok((state.waking.bmcs.clone(), orders))
+    });
+    let (mut bmcs, orders) = prepared.await?;
+    if let Some(millis) = stagger_millis {
+        bmcs.set_stagger(Duration::from_millis(millis.into()));
+    }
+
+    // Tasks of their own, so that a caller who hangs up leaves no machine half cycled.
+    let tasks = Vec::from_iter(orders.into_iter().map(|(name, action, target)| {
+        let (control, bmcs) = (control.clone(), bmcs.clone());
+        tokio::spawn(async move {
+            let outcome = match target {
+                Ok(target) => {
+                    carry_out(&control, &bmcs, &target, action).await.map_err(|it| it.to_string())
+                }
+                Err(refusal) => Err(refusal.to_string()),
+            };
+            let power = outcome.as_ref().ok().map(|(power, _)| power.to_string());
+            BmcResult {
+                name: name.to_string(),
+                power,
+                error: outcome.err(),
+                ..BmcResult::default()
+            }
+        })
+    }));
+    let mut results = Vec::new();
+    for task in tasks {
+        results.push(task.await.map_err(anyhow::Error::from)?);
+    }
+    Ok(BmcResults { results })
+}
+
+/// Starts a machine from the network, cutting its power first if it is on.
+pub async fn boot_from_network(control: &Arc<Control>, name: &NodeName) -> anyhow::Result<()> {
+    let name = name.clone();
+    let found = control.hub.read(move |state| {
+        if state.tables.held_off.contains_key(&*name) {
+            return Err(Error::Conflict(format!(
+                "{name} is held off; `muster power on` ends that"
+            )));
+        }
+        Ok((state.waking.bmcs.clone(), state.bmc_of(&name)?))
+    });
+    let (bmcs, target) = found.await?;
+    carry_out(control, &bmcs, &target, Action::Cycle { pxe: true }).await?;
+    Ok(())
+}
+
+/// Returns the machine's power, and whether this changed it.
+pub(super) async fn carry_out(
+    control: &Control,
+    bmcs: &Bmcs,
+    target: &Target,
+    action: Action,
+) -> Result<(Power, bool), PowerError> {
+    let found = bmcs.act(target, Action::Status).await;
+    let name = target.machine.clone();
+    let found = match (found, action) {
+        (Ok(found), Action::Status) | (Ok(found @ Power::On), Action::On { .. }) => {
+            return Ok((found, false));
+        }
+        (Err(error), Action::Off) => {
+            control.hub.tell(move |state| _ = state.tables.held_off.remove(&name));
+            return Err(error);
+        }
+        (found, _) => found?,
+    };
+    if let Action::On { pxe: true } | Action::Cycle { pxe: true } = action {
+        let name = name.clone();
+        control.hub.tell(move |state| state.boots.ordered(&name, clock::now()));
+    }
+    let outcome = bmcs.act(target, action).await;
+    let problem = outcome.as_ref().err().map(|error| error.fault.clone());
+    control.hub.tell(move |state| state.note_switched(&name, problem));
+    outcome.map(|power| (power, power != found || action != Action::Off))
+}
+
+impl State {
+    /// Whether a machine is diskless, or has never booted and there is a network to boot it from.
+    pub(super) fn boots_from_network(&self, name: &NodeName) -> bool {
+        self.provisioning().is_some()
+            && self.inventory.get(name).is_none_or(|node| node.booted.is_some())
+    }
+
+    fn accept_order(&mut self, name: &NodeName, action: Action, force: bool) -> Result<Target> {
+        let target = self.bmc_of(name)?;
+        if let Action::Off | Action::Cycle { .. } = action
+            && let Some(risk) = self.jobs_at_risk(name).filter(|_| !force)
+        {
+            return Err(Error::Conflict(format!(
+                "{name}: {risk}; drain and wait, or give --force"
+            )));
+        }
+        match action {
+            Action::Status => return Ok(target),
+            Action::Off => {
+                let boot_id = self.tables.nodes.get(&**name).map(|it| it.boot_id.clone());
+                self.tables.held_off.set(name, boot_id.unwrap_or_default());
+                self.boots.called_off(name);
+            }
+            _ => _ = self.tables.held_off.remove(name),
+        }
+        self.waking.forget(name);
+        Ok(target)
+    }
+
+    /// Every job may depend on the head's /home, or on an srun at the login node.
+    fn jobs_at_risk(&self, name: &NodeName) -> Option<String> {
+        let (cluster, plan, member) = self.membership(name)?;
+        let Some(report) = self.reports.get(cluster).filter(|report| report.error.is_none()) else {
+            let may_run_jobs = plan.has_run && self.sessions.contains_key(name);
+            return may_run_jobs
+                .then(|| format!("the head of {cluster} does not say whether jobs run"));
+        };
+        let jobs = match member.role {
+            Role::Compute => name_jobs(report.jobs_on(name)),
+            Role::Head | Role::Login => name_jobs(report.jobs.iter()),
+        };
+        jobs.map(|jobs| format!("that could end {jobs}"))
+    }
+
+    fn note_switched(&mut self, name: &NodeName, problem: Option<Fault>) {
+        match problem {
+            // Its stream would look alive for another minute, and keep it from a new ticket.
+            None => self.end_session(name),
+            Some(fault) => self.boots.hindered(name, format_args!("the BMC {fault}")),
+        }
+    }
+}
