@@ -160,7 +160,12 @@ async fn daemons_outlive_agents_bad_configs_and_crashes_but_not_a_release() {
     let mut node =
         Node::start("a state directory with spaces, and too long for the path of a socket");
     let orders = HeadOrders { watch_closely: true, ..HeadOrders::default() };
-    let status = node.assign("", orders.clone()).await;
+    let status = node
+        .assign(
+            "NodeName=none NodeAddr=127.0.0.1 State=FUTURE\nPartitionName=none\n",
+            orders.clone(),
+        )
+        .await;
     assert_eq!((status.waiting_for, status.config_error), (vec![], String::new()));
     assert_eq!(node.report(|_| true).await.error, "", "a cluster may have no node");
 

@@ -84,8 +84,4 @@ impl SlurmConf {
             self.0.lines().filter_map(|line| line.strip_prefix("NodeName=")?.split(' ').next());
         lists.flat_map(muster_hostlist::expand).flatten().any(|name| name == node)
     }
-
-    pub fn has_nodes(&self) -> bool {
-        self.value("NodeName").is_some()
-    }
 }

@@ -134,12 +134,10 @@ impl Keeper {
     pub fn duty(&self) -> Option<head::Duty> {
         let (heard, accepted) = self.heard.as_ref().zip(self.accepted.as_ref())?;
         let member = accepted.membership.as_ref().filter(|member| member.head)?;
-        let conf = config::slurm_conf(member, &accepted.blobs).ok()?;
         let login_user = member.users.first().filter(|_| self.machine.managed);
         Some(head::Duty {
             generation: heard.generation,
             orders: heard.membership.as_ref()?.head_orders.clone().unwrap_or_default(),
-            has_nodes: conf.has_nodes(),
             slurm_conf: self.machine.paths.config.join("slurm.conf"),
             managed: self.machine.managed,
             login_user: login_user.map(|user| user.name.clone()),

@@ -96,8 +96,7 @@ fn require_packages(member: &Membership) -> Result<()> {
 
 fn run_slurmctld(machine: &mut Machine, member: &Membership, blobs: &Blobs) -> Result<()> {
     let conf = config::slurm_conf(member, blobs)?;
-    // Slurm 22.05 does not start without a node.
-    if !member.head || !conf.has_nodes() {
+    if !member.head {
         return turn_off(machine, "slurmctld", "slurmctld.service");
     }
     if machine.held < Holds::SlurmdAndSlurmctld {

@@ -45,7 +45,6 @@ impl Client {
 
     /// The cluster's login user, or the agent's own where it manages no accounts.
     pub fn member(duty: &Duty) -> Result<Self> {
-        ensure!(duty.has_nodes, "Slurm does not run: the cluster has no compute node");
         if !duty.managed {
             return Ok(Self::operator(duty));
         }

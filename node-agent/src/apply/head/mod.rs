@@ -29,8 +29,6 @@ pub struct Duty {
     /// slurmctld already runs this generation's config.
     pub generation: u64,
     pub orders: HeadOrders,
-    /// Without a node, slurmctld does not run.
-    pub has_nodes: bool,
     pub slurm_conf: PathBuf,
     pub managed: bool,
     pub login_user: Option<String>,
@@ -92,9 +90,6 @@ async fn keep_reporting(
 
 /// Carries out the orders, and then reads the nodes and, after them, the jobs.
 async fn visit(duty: &Duty) -> Result<SlurmReport> {
-    if !duty.has_nodes {
-        return Ok(SlurmReport::default());
-    }
     let slurm = Client::operator(duty);
     let mut nodes = report::nodes(&slurm).await?;
     let updates = drains::updates(&duty.orders.drains, &nodes)?;

@@ -16,6 +16,7 @@ use std::{
 
 use anyhow::{Result, bail, ensure};
 use muster_proto::v1::Membership;
+use tempfile::TempDir;
 
 use crate::apply::{
     config::{self, SlurmConf},
@@ -32,6 +33,7 @@ const PATIENCE: Duration = Duration::from_secs(45);
 /// Some plugins are loaded just after it says that it runs.
 const AFTERMATH: Duration = Duration::from_millis(100);
 
+const FUTURE: &str = " State=FUTURE";
 /// Settings by which the trial would reach outside its folder, or stay quiet.
 const DROPPED: &str = "SlurmctldHost SlurmctldAddr SlurmctldPort StateSaveLocation AuthInfo \
     SlurmctldPidFile SlurmctldLogFile SlurmSchedLogFile SlurmctldDebug SlurmctldPrimaryOnProg \
@@ -50,7 +52,10 @@ pub fn try_config(machine: &Machine, member: &Membership, blobs: &Blobs) -> Resu
     let owner = machine.account("slurm")?;
     machine.paths.make_alias()?;
     files::make_dir(&machine.paths.run, 0o755, owner)?;
-    let folder = tempfile::Builder::new().prefix("trial").tempdir_in(&machine.paths.run)?;
+    let is_left_over =
+        |entry: &fs::DirEntry| entry.file_name().to_string_lossy().starts_with("trial");
+    files::remove_in(&machine.paths.run, is_left_over)?;
+    let folder = TempDir::with_prefix_in("trial", &machine.paths.run)?;
     let dir = folder.path();
 
     let mut copies = HashMap::new();
@@ -81,13 +86,14 @@ pub fn try_config(machine: &Machine, member: &Membership, blobs: &Blobs) -> Resu
     }
 }
 
-/// A daemon in the trial's folder, killed when dropped.
+/// A daemon in the trial's folder, killed when dropped or when the agent dies.
 struct Throwaway(Child);
 
 impl Throwaway {
     fn start(name: &str, args: &[String], dir: &Path, owner: Option<Owner>) -> Result<Self> {
         let output = File::create(dir.join(name).with_extension("out"))?;
-        let mut command = Command::new(programs::find(name, name)?);
+        let mut command = Command::new(programs::find("setpriv", "util-linux")?);
+        command.args(["--pdeathsig", "KILL"]).arg(programs::find(name, name)?);
         programs::hide_own_environment(&mut command);
         command.args(args).env("SLURM_CONF", dir.join("slurm.conf")).current_dir(dir);
         command.stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output);
@@ -146,10 +152,9 @@ fn isolate(conf: &SlurmConf, copies: &HashMap<String, String>) -> String {
             let words = line.split(' ').filter(|word| !is_dropped(word)).map(redirect);
             text += &words.collect::<Vec<_>>().join(" ");
         }
-        text += if line.starts_with("NodeName=") { " State=FUTURE\n" } else { "\n" };
-    }
-    if !conf.has_nodes() {
-        text += "NodeName=placeholder State=FUTURE\nPartitionName=placeholder Nodes=placeholder\n";
+        let is_real_node = line.starts_with("NodeName=") && !line.ends_with(FUTURE);
+        text += if is_real_node { FUTURE } else { "" };
+        text.push('\n');
     }
     text
 }
