@@ -11,12 +11,11 @@ pub mod showcase;
 use std::{
     cell::RefCell,
     fs::{self, File, Permissions},
-    net::TcpStream,
+    ops::Deref,
     os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
-    process::{Child, Command, Output, Stdio},
+    process::{Child, Command, Stdio},
     thread,
-    time::{Duration, Instant},
 };
 
 use serde_json::Value;
@@ -24,13 +23,13 @@ use tempfile::TempDir;
 
 pub use self::host::{Host, PLAIN_USER, STATE_DIR};
 use self::network::Network;
-use crate::{binaries, machines::Machine};
+pub use crate::control::{checked, wait_for};
+use crate::{binaries, control::Cli, machines::Machine};
 
 /// The control plane. Every lab has the same addresses.
 pub const SERVER: &str = "10.77.0.1:7443";
 /// The SKUs `small` (for a head or login node), `cpu`, `h100`, `l40s` and `a100`.
 pub const SKUS: &str = include_str!("skus.yaml");
-const PATIENCE: Duration = Duration::from_secs(120);
 
 #[derive(Debug, Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum Slurm {
@@ -62,8 +61,10 @@ impl Slurm {
     }
 }
 
+/// Derefs to the admin's [`Cli`].
 pub struct Lab {
     pub slurm: Slurm,
+    admin: Cli,
     hosts: Vec<Host>,
     server: RefCell<Option<Child>>,
     serve_args: Vec<String>,
@@ -82,15 +83,17 @@ impl Lab {
 
     /// With further arguments for `muster serve`.
     pub fn start_with(slurm: Slurm, serve_args: &[&str]) -> Self {
+        let dir = TempDir::with_prefix("muster-lab-").expect("the temporary folder is writable");
         let mut lab = Self {
             slurm,
+            admin: Cli { config: dir.path().join("control/admin.toml") },
             hosts: Vec::new(),
             server: RefCell::new(None),
             serve_args: serve_args.iter().map(|arg| arg.to_string()).collect(),
             token: String::new(),
             homes: PathBuf::new(),
             network: Network::enter(),
-            dir: TempDir::with_prefix("muster-lab-").expect("the temporary folder is writable"),
+            dir,
         };
         for (dir, mode) in [(lab.shared(), 0o1777), (lab.tools(), 0o755)] {
             fs::create_dir(&dir).expect("the lab's folder is writable");
@@ -184,7 +187,7 @@ impl Lab {
         let server = server.insert(command.spawn().expect("setpriv is installed"));
         wait_for("the server to listen", || {
             assert!(matches!(server.try_wait(), Ok(None)), "the server stopped");
-            self.admin_config().exists() && TcpStream::connect(SERVER).is_ok()
+            self.try_muster("token list").status.success()
         });
     }
 
@@ -196,55 +199,13 @@ impl Lab {
     }
 
     pub fn admin_config(&self) -> PathBuf {
-        self.dir().join("control/admin.toml")
-    }
-
-    /// The admin's `muster`, with these space-separated words. More arguments can be added.
-    pub fn command(&self, words: &str) -> Command {
-        let mut command = Command::new(binaries::muster());
-        command.env("MUSTER_CONFIG", self.admin_config()).stdin(Stdio::null());
-        command.args(words.split_whitespace());
-        command
-    }
-
-    /// What the command printed, trimmed. Panics if it fails.
-    #[track_caller]
-    pub fn muster(&self, words: &str) -> String {
-        checked(&mut self.command(words))
-    }
-
-    pub fn try_muster(&self, words: &str) -> Output {
-        self.command(words).output().expect("muster is built")
-    }
-
-    /// Adds `-o json`.
-    #[track_caller]
-    pub fn json(&self, words: &str) -> Value {
-        serde_json::from_str(&self.muster(&format!("{words} -o json"))).expect("muster prints JSON")
-    }
-
-    #[track_caller]
-    pub fn apply(&self, yaml: &str) -> String {
-        checked(self.command("apply -f").arg(self.write("applied.yaml", yaml)))
+        self.admin.config.clone()
     }
 
     /// Until every host's agent is connected.
     #[track_caller]
     pub fn wait_for_nodes(&self) {
-        wait_for("every agent to connect", || {
-            let nodes = self.json("node list");
-            let connected =
-                nodes.as_array().into_iter().flatten().filter(|it| it["connected"] == true);
-            connected.count() >= self.hosts.len()
-        });
-    }
-
-    /// Until the cluster is in this state, such as `ready`.
-    #[track_caller]
-    pub fn wait_for_state(&self, cluster: &str, state: &str) {
-        wait_for(&format!("{cluster} to be {state}"), || {
-            self.json(&format!("cluster show {cluster}"))["state"] == state
-        });
+        self.wait_for_connected(self.hosts.len());
     }
 
     fn print_evidence(&self) {
@@ -256,7 +217,7 @@ impl Lab {
         };
         let shown =
             |words: &str| String::from_utf8_lossy(&self.try_muster(words).stdout).into_owned();
-        print("server".into(), host::read_lossy(&self.dir().join("server.log")), 20);
+        print("server".into(), host::read_lossy(&self.dir().join("server.log")), 10);
         let clusters: Value =
             serde_json::from_str(&shown("cluster list -o json")).unwrap_or_default();
         for name in clusters.as_array().into_iter().flatten().filter_map(|it| it["name"].as_str()) {
@@ -271,6 +232,14 @@ impl Lab {
     }
 }
 
+impl Deref for Lab {
+    type Target = Cli;
+
+    fn deref(&self) -> &Cli {
+        &self.admin
+    }
+}
+
 impl Drop for Lab {
     fn drop(&mut self) {
         if thread::panicking() {
@@ -278,27 +247,4 @@ impl Drop for Lab {
         }
         self.kill_server();
     }
-}
-
-/// Polls for up to two minutes.
-#[track_caller]
-pub fn wait_for(what: &str, mut condition: impl FnMut() -> bool) {
-    let start = Instant::now();
-    while !condition() {
-        assert!(start.elapsed() < PATIENCE, "gave up waiting for {what}");
-        thread::sleep(
-            (start.elapsed() / 20).clamp(Duration::from_millis(50), Duration::from_secs(1)),
-        );
-    }
-}
-
-/// What a command printed, trimmed. Panics if it fails.
-#[track_caller]
-pub fn checked(command: &mut Command) -> String {
-    let shown: Vec<_> = [command.get_program()].into_iter().chain(command.get_args()).collect();
-    let shown = shown.join(" ".as_ref()).to_string_lossy().into_owned();
-    let Ok(output) = command.output() else { panic!("cannot run {shown}: is it installed?") };
-    let [stdout, stderr] = [&output.stdout, &output.stderr].map(|it| String::from_utf8_lossy(it));
-    assert!(output.status.success(), "{shown}: {}\n{stdout}{stderr}", output.status);
-    stdout.trim().to_owned()
 }
