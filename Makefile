@@ -1,11 +1,12 @@
 # Each target first installs what it needs and the machine lacks, and says so.
 
 SLURM ?= 24.11
-BIN := $(or $(CARGO_TARGET_DIR),target)/debug
+TARGET := $(or $(CARGO_TARGET_DIR),target)
+BIN := $(TARGET)/debug
 AS_ROOT := --config 'target."cfg(unix)".runner="$(CURDIR)/scripts/as-root.sh"'
 export SLURM
 
-.PHONY: run build test test-corpus test-all demo lint
+.PHONY: run build test test-corpus test-all demo lint bench packages test-packages
 
 # This machine as a one-node cluster.
 run:
@@ -34,6 +35,22 @@ test-corpus: build
 	$(if $(CORPUS),CORPUS='$(abspath $(CORPUS))') cargo test --locked --workspace --test corpus
 
 test-all: test test-corpus
+
+# The figures of docs/performance.md. BENCH="storm --nodes 2000" picks some.
+bench:
+	@scripts/setup.sh bench
+	cargo build --locked --workspace --release --bins --example bench
+	@scripts/as-root.sh $(TARGET)/release/examples/bench --ironic $(TARGET)/ironic $(BENCH)
+
+# A .deb for each binary, in target/packages.
+packages:
+	@scripts/setup.sh packages
+	cargo build --locked --release -p muster -p muster-agent
+	images/packages/build.sh $(TARGET)/release $(TARGET)/packages
+
+# Installs them in a clean Debian, and runs a job there.
+test-packages: packages
+	@scripts/as-root.sh images/packages/prove.sh $(TARGET)/packages/*.deb
 
 lint:
 	@scripts/setup.sh lint

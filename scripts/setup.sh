@@ -1,6 +1,6 @@
 #!/bin/bash
 # Installs what a make target needs and this Debian or Ubuntu machine lacks.
-# Usage: setup.sh build|run|lint|demo|test...
+# Usage: setup.sh build|run|lint|demo|test|bench|packages...
 set -euo pipefail
 scripts=$(dirname "$0")
 
@@ -10,6 +10,8 @@ packages_for() {
     run) echo munge slurmctld slurmd slurm-client ;;
     lint) echo shellcheck ;;
     demo) echo mmdebstrap debian-archive-keyring iproute2 util-linux ;;
+    bench) echo "$(packages_for run) $(packages_for demo) python3-venv" ;;
+    packages) echo "$(packages_for demo) dpkg-dev" ;;
     test) echo "$(packages_for run) $(packages_for demo) $(sed 's/#.*//' "$scripts/test-packages.txt")" ;;
     *) echo "setup.sh: there is no target $1" >&2 && exit 2 ;;
     esac
@@ -28,6 +30,14 @@ install_redfish_emulator() {
     as_root /usr/bin/python3 -m venv /opt/sushy
     as_root /opt/sushy/bin/pip install --quiet sushy-tools==2.2.0
     as_root ln -sf /opt/sushy/bin/sushy-emulator /usr/local/bin/
+}
+
+install_ironic() {
+    local venv=${CARGO_TARGET_DIR:-$scripts/../target}/ironic
+    [[ -x $venv/bin/ironic ]] && return
+    echo "Installing OpenStack Ironic, to compare with, from PyPI into $venv" >&2
+    /usr/bin/python3 -m venv "$venv"
+    "$venv/bin/pip" install --quiet ironic==39.0.0
 }
 
 if ! command -v cargo >/dev/null; then
@@ -55,6 +65,10 @@ fi
 for target in "$@"; do
     case $target in
     demo) as_root "$scripts/lab-root.sh" "${SLURM:-24.11}" ;;
+    bench)
+        as_root "$scripts/lab-root.sh" 24.11
+        install_ironic
+        ;;
     test)
         as_root "$scripts/lab-root.sh" 22.05 24.11
         command -v sushy-emulator >/dev/null || install_redfish_emulator

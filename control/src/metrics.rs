@@ -1,6 +1,12 @@
 //! What the control plane counts, in Prometheus's text form. No label names a node.
 
-use std::{collections::BTreeMap, fs, net::IpAddr, sync::{LazyLock, Mutex}, time::Duration};
+use std::{
+    collections::BTreeMap,
+    fs,
+    net::IpAddr,
+    sync::{LazyLock, Mutex},
+    time::Duration,
+};
 
 use nix::{
     sys::resource::{Resource, getrlimit},

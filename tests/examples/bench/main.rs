@@ -1,0 +1,62 @@
+//! The benchmarks behind docs/performance.md. Each prints rows of a table: measure, result, target.
+
+mod agent;
+mod fleet;
+mod ironic;
+mod planning;
+mod report;
+mod slurmctld;
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::{Parser, ValueEnum};
+
+#[derive(Parser)]
+struct Args {
+    /// Which to run [default: all]
+    benchmarks: Vec<Benchmark>,
+    /// The size of the fleet
+    #[arg(long, default_value_t = 10_000)]
+    nodes: usize,
+    /// A Python environment with Ironic, to compare `storm` with
+    #[arg(long, value_name = "DIR")]
+    ironic: Option<PathBuf>,
+    /// Keep the store in this empty PostgreSQL database
+    #[arg(long, value_name = "URL")]
+    database: Option<String>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Benchmark {
+    /// The agent's probe and its idle memory
+    Agent,
+    /// `render` and `audit`
+    Render,
+    /// The planner, from 1,000 nodes to 65,000
+    Plan,
+    /// A whole fleet enrols at once, and then idles
+    Storm,
+    /// A cluster fills, one more node joins, and the server restarts
+    Cluster,
+}
+
+#[tokio::main]
+async fn main() -> Result<()> {
+    let args = Args::parse();
+    if cfg!(debug_assertions) {
+        eprintln!("This is a debug build, so the figures mean little: use `make bench`.");
+    }
+    report::heading();
+    let all = Benchmark::value_variants();
+    for benchmark in if args.benchmarks.is_empty() { all } else { &args.benchmarks } {
+        match benchmark {
+            Benchmark::Agent => agent::run()?,
+            Benchmark::Render => planning::render(args.nodes)?,
+            Benchmark::Plan => planning::plan()?,
+            Benchmark::Storm => fleet::storm(&args).await?,
+            Benchmark::Cluster => fleet::cluster(&args).await?,
+        }
+    }
+    Ok(())
+}

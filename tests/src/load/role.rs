@@ -1,0 +1,54 @@
+//! Stands where the applier would: takes each assignment at once, and as a head finds Slurm well.
+
+use std::{
+    collections::BTreeSet,
+    convert::Infallible,
+    sync::atomic::{AtomicUsize, Ordering},
+};
+
+use muster_agent::links::ApplierLink;
+use muster_hostlist::{expand, fold};
+use muster_proto::v1::{CheckResult, HeadOrders, Membership, NodeStates, SlurmReport, Status};
+
+pub async fn play(mut link: ApplierLink, starts: &AtomicUsize) -> Infallible {
+    let mut files = Vec::new();
+    while link.desired.changed().await.is_ok() {
+        let Some(desired) = link.desired.borrow_and_update().clone() else { continue };
+        let membership = desired.membership.as_ref();
+        let new_files = membership.map(|it| it.files.clone()).unwrap_or_default();
+        if std::mem::replace(&mut files, new_files) != files {
+            starts.fetch_add(1, Ordering::Relaxed);
+        }
+        link.status.send_replace(Status {
+            generation: desired.generation,
+            cluster_id: membership.map(|it| it.cluster_id.clone()).unwrap_or_default(),
+            ..Status::default()
+        });
+        if let Some(membership) = membership
+            && let Some(orders) = &membership.head_orders
+        {
+            link.slurm.send_replace(Some(report(desired.generation, membership, orders)));
+        }
+    }
+    std::future::pending().await
+}
+
+fn report(generation: u64, membership: &Membership, orders: &HeadOrders) -> SlurmReport {
+    let names = |hostlist: &str| expand(hostlist).expect("the control plane folded it");
+    let mut idle: BTreeSet<_> = membership.hosts.iter().flat_map(|it| names(&it.names)).collect();
+    let mut nodes = Vec::new();
+    for drain in &orders.drains {
+        names(&drain.nodes).iter().for_each(|name| _ = idle.remove(name));
+        nodes.push(NodeStates {
+            nodes: drain.nodes.clone(),
+            state: "drained".into(),
+            reason: drain.reason.clone(),
+            drain: true,
+            up: true,
+        });
+    }
+    let idle = fold(&idle);
+    nodes.push(NodeStates { nodes: idle, state: "idle".into(), up: true, ..Default::default() });
+    let checks = CheckResult { round: orders.check_round, ..Default::default() };
+    SlurmReport { generation, nodes, checks: Some(checks), ..Default::default() }
+}

@@ -1,0 +1,32 @@
+//! The control plane under load, in failure and in recovery.
+
+mod backup;
+mod failover;
+mod faults;
+mod monitoring;
+mod session;
+mod starvation;
+mod store;
+
+use std::time::Duration;
+
+use muster_tests::{
+    load::{CLUSTER, Fleet, Node, Server},
+    machines::Machine,
+};
+
+const PATIENCE: Duration = Duration::from_secs(120);
+
+/// Makes a ready cluster of a head and two nodes.
+async fn form_cluster(server: &Server, mut fleet: Fleet) -> Fleet {
+    fleet.boot(&Machine::head(), "head", 1).unwrap();
+    fleet.boot(&Machine::hgx_h100(), "gpu", 2).unwrap();
+    fleet.wait_for_all("connected", PATIENCE, Node::is_connected).await.unwrap();
+    server.apply(CLUSTER);
+    server.wait_for_state("big", "ready");
+    fleet
+}
+
+fn daemon_starts(fleet: &Fleet) -> Vec<usize> {
+    fleet.nodes.iter().map(Node::daemon_starts).collect()
+}
