@@ -3,7 +3,7 @@ use std::{error::Error, fs};
 /// Only agents and the control plane read these. Every other message is also JSON.
 const WIRE_ONLY: [&str; 5] =
     ["agent.proto", "assignment.proto", "enroll.proto", "site.proto", "status.proto"];
-const TYPES_WITH_SECRETS: &str = "EnrollRequest Membership User NewCredential SetSecretRequest \
+const TYPES_WITH_SECRETS: &str = "EnrollRequest Membership User NewCredential SetSecretRequest ImportMachinesRequest \
                                   CreateClusterRequest UpdateClusterRequest Output SignInLink";
 
 fn main() -> Result<(), Box<dyn Error>> {

@@ -18,6 +18,7 @@ pub mod v1 {
         )*};
     }
     debug_without_secrets!(EnrollRequest, Membership, User, NewCredential, SetSecretRequest);
+    debug_without_secrets!(ImportMachinesRequest);
     debug_without_secrets!(CreateClusterRequest, UpdateClusterRequest, Output, SignInLink);
 }
 

@@ -19,9 +19,11 @@ use std::sync::Arc;
 use muster_proto::v1::*;
 use tonic::{Request, Response, Status, service::Routes};
 
+pub use self::exec::on_node;
 pub use crate::state::credentials::Caller;
 use crate::{
     error::{Error, Result},
+    machines,
     server::Control,
     state::credentials::Scope,
 };
@@ -124,6 +126,14 @@ operations! {
         Admin get_facts(GetFactsRequest) -> FactsByNode = read inspection::facts;
         Admin explain_node(ExplainNodeRequest) -> Explanation = read inspection::explain;
         Admin list_outliers(ListOutliersRequest) -> OutlierList = read inspection::outliers;
+    }
+    machines_server::{Machines, MachinesServer} {
+        Admin import_machines(ImportMachinesRequest) -> ImportedMachines = task machines::import::run;
+        Admin list_machines(ListMachinesRequest) -> MachineList = read machines::list::run;
+        Admin pin_certificates(PinCertificatesRequest) -> BmcResults = task machines::pin::run;
+        Admin set_power(SetPowerRequest) -> BmcResults = task machines::power::run;
+        Admin list_disks(ListDisksRequest) -> DiskList = read machines::disks::list;
+        Admin wipe_disk(WipeDiskRequest) -> Done = task machines::disks::wipe;
     }
     access_server::{Access, AccessServer} {
         Admin create_token(CreateTokenRequest) -> NewCredential = task access::create_token;

@@ -90,7 +90,7 @@ async fn follow_state(
         for name in advanced.await.unwrap_or_default() {
             let control = control.clone();
             cycles.spawn(async move {
-                if let Err(error) = cycle(&control, &name).await {
+                if let Err(error) = crate::machines::boot_from_network(&control, &name).await {
                     control
                         .hub
                         .tell(move |state| state.boots.hindered(&name, format!("{error:#}")));
@@ -100,10 +100,6 @@ async fn follow_state(
         while cycles.try_join_next().is_some() {}
     }
     Ok(())
-}
-
-async fn cycle(_: &Arc<Control>, name: &muster_plan::names::NodeName) -> anyhow::Result<()> {
-    anyhow::bail!("{name} cannot be cycled")
 }
 
 /// A new declaration restarts dnsmasq, but no download.

@@ -51,6 +51,9 @@ enum Command {
     Image(boot::ImageCommand),
     #[command(subcommand)]
     Boot(boot::BootCommand),
+    #[command(subcommand)]
+    Machine(crate::machines::cli::MachineCommand),
+    Power(crate::machines::cli::Power),
     Apply(resources::Apply),
     Export(resources::Export),
     Delete(resources::Delete),
@@ -100,6 +103,8 @@ impl Command {
             Self::Sku(command) => command.run(target).await,
             Self::Image(command) => command.run(target).await,
             Self::Boot(command) => command.run(target).await,
+            Self::Machine(command) => command.run(target).await,
+            Self::Power(args) => args.run(target).await,
             Self::Apply(args) => args.run(target).await,
             Self::Export(args) => args.run(target).await,
             Self::Delete(args) => args.run(target).await,

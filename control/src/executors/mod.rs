@@ -15,6 +15,7 @@ use crate::server::Control;
 pub fn spawn(control: &Arc<Control>, tasks: &mut JoinSet<anyhow::Result<()>>) {
     tasks.spawn(crate::boot::run(control.clone()));
     tasks.spawn(hooks::run(control.clone()));
+    tasks.spawn(crate::machines::waker::run(control.clone()));
     tasks.spawn(git::follow(control.clone()));
     tasks.spawn(webhook::run(control.clone()));
 }

@@ -99,7 +99,7 @@ pub fn status(status: v1::Status) -> News {
         cluster_id: optional_line(&status.cluster_id),
         waiting_for: lines(&status.waiting_for),
         config_error: optional_line(&status.config_error),
-        disks: Vec::new(),
+        disks: crate::machines::disks::from_wire(&status.disks),
     };
     News::Status { progress, ssh_host_keys: lines(&status.ssh_host_keys) }
 }

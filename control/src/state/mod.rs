@@ -47,6 +47,7 @@ pub struct State {
     pub outlook: Outlook,
     pub reports: BTreeMap<Name, Report>,
     pub sessions: HashMap<NodeName, sessions::Session>,
+    pub waking: crate::machines::Waking,
     pub hook_errors: HashMap<Name, String>,
     pub git: Option<GitStatus>,
     pub sign_in_links: crate::console::Links,
@@ -78,6 +79,7 @@ impl State {
             outlook: Outlook::default(),
             reports: BTreeMap::new(),
             sessions: HashMap::new(),
+            waking: Default::default(),
             hook_errors: HashMap::new(),
             git: None,
             sign_in_links: Default::default(),
@@ -137,7 +139,8 @@ impl State {
     fn make_plan(&mut self) {
         self.accept_ordered_layouts();
         self.replan = Replan::No;
-        let (plan, outlook) = planner::plan(self.world(&self.intent), &self.plan);
+        let (plan, mut outlook) = planner::plan(self.world(&self.intent), &self.plan);
+        self.waking.add_remarks(&mut outlook);
         self.tables.put_plan(&plan);
         let old_plan = std::mem::replace(&mut self.plan, plan);
         let old_outlook = std::mem::replace(&mut self.outlook, outlook);

@@ -125,7 +125,12 @@ impl State {
             let assignment = match (seat, &basis) {
                 (Some((rendered, generation, orders)), Basis::Member { host, upkeep, .. }) => {
                     upkeep.order_reboot(session);
-                    rendered.assignment(generation, name, node, host, orders, upkeep)
+                    let (cluster, blueprint) = (places[name].1, &rendered.blueprint);
+                    let site = crate::machines::site::message(cluster, blueprint, name, node);
+                    let mut assignment =
+                        rendered.assignment(generation, name, node, host, orders, upkeep);
+                    assignment.membership.as_mut().expect("it has a seat").site = site;
+                    assignment
                 }
                 _ => v1::Assignment { generation: self.plan.generation, ..Default::default() },
             };

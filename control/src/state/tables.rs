@@ -69,6 +69,8 @@ tables! {
     /// Protobuf, which takes a fraction of the memory that parsed facts do.
     observed_facts: Raw,
     accepted_facts: Raw,
+    /// Machines that an admin powered off, with the boot that this ended.
+    held_off: String,
     /// By id.
     tokens: JoinToken,
     keys: ApiKey,

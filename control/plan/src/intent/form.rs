@@ -18,6 +18,7 @@ const SETTABLE: &[&str] = &[
     "image",
     "labels",
     "login",
+    "network",
     "pools",
     "rename",
     "slurm",
