@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use muster_hostlist::fold;
 use muster_plan::units::Mebibytes;
 use muster_proto::v1::*;
@@ -55,6 +55,9 @@ pub enum MachineCommand {
         node: String,
         /// As `muster machine disks` names it
         disk: String,
+        /// Do not ask
+        #[arg(short, long)]
+        yes: bool,
     },
 }
 
@@ -126,7 +129,13 @@ impl MachineCommand {
                 let header = ["NODE", "DISK", "SIZE", "MODEL", "SERIAL", "CONTENT"];
                 output.print(&list.disks, || table(&header, list.disks.iter().map(disk_row)))
             }
-            Self::Wipe { node, disk } => {
+            Self::Wipe { node, disk, yes } => {
+                if !yes {
+                    eprint!("Wipe {disk} of {node}, and lose what is on it? [y/N] ");
+                    let answer = io::stdin().lines().next().transpose()?.unwrap_or_default();
+                    let is_yes = ["y", "yes"].contains(&answer.trim().to_lowercase().as_str());
+                    ensure!(is_yes, "{disk} is not wiped; --yes skips the question");
+                }
                 let done = call!(
                     link,
                     machines_client::MachinesClient,
