@@ -91,8 +91,12 @@ fn stated(case: &Case) -> String {
 
 fn check_count(case: &Case, given: &[GpuCount]) -> Option<Issue> {
     let (total, real) = (given.iter().map(|it| it.count).sum::<usize>(), case.devices.len());
+    // AutoDetect writes a Links= for each GPU too.
+    let has_more_links = case.gres_lines.iter().any(|line| line.links > total)
+        || case.detector.is_some_and(|detector| detector.name == "nvml");
     let effect = match real.checked_sub(total) {
         Some(0) => return None,
+        Some(_) if total > 0 && has_more_links => gres_rules::INVALID.to_owned(),
         Some(unused) => format!("no job can get {unused} of them"),
         None => "slurmd stops or Slurm marks the node invalid, and no job runs on it".to_owned(),
     };

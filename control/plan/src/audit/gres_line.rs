@@ -57,6 +57,8 @@ pub(super) struct GresLine {
     pub devices: Vec<Vec<String>>,
     pub count: Option<usize>,
     pub cores: Option<CoreList>,
+    /// How many GPUs its `Links=` has an entry for.
+    pub links: usize,
     autodetect: Option<Detector>,
 }
 
@@ -155,6 +157,7 @@ impl GresLine {
             devices,
             count: statement.get("Count").and_then(|count| count.parse().ok()),
             cores: cores.transpose()?,
+            links: either(["Link", "Links"]).map_or(0, |(_, list)| list.split(',').count()),
             autodetect: statement.get("AutoDetect").map(detector),
         })
     }

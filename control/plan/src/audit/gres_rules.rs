@@ -14,7 +14,7 @@ use crate::{
     slurm::describe_gpu,
 };
 
-const INVALID: &str = "Slurm marks the node invalid, and no job runs on it";
+pub(super) const INVALID: &str = "Slurm marks the node invalid, and no job runs on it";
 
 /// `wanted` is the node's `Gres=` once corrected, and `types` has the type of each of its devices.
 pub(super) fn check(
@@ -161,7 +161,7 @@ fn check_cores(
     if ranges.iter().any(|range| *range.end() >= all) {
         return error(
             format!("{text}, but these are core indexes, not CPU numbers, and end at {}", all - 1),
-            "slurmd logs an error, and jobs get CPUs that are not near their GPU",
+            INVALID,
         );
     }
     let touches = |socket: u32| {

@@ -57,8 +57,7 @@ impl Hardware {
 
         let (was, now) = (self.cpu_memory.0, observed.cpu_memory.0);
         if was.abs_diff(now) > memory_drift(self.cpu_memory) {
-            // Slurm is told to bear 1%: more than a new kernel takes, and less than any DIMM.
-            let lost = now < was - was / 100;
+            let lost = observed.cpu_memory < old.most_real_memory();
             let sizes = [was, now].map(|size| format!("{size} MiB"));
             all.note("memory", sizes, lost, old.real_memory != new.real_memory);
         }

@@ -66,8 +66,6 @@ fn daemons(conf: &mut Writer, layout: &Layout) {
     conf.section("Daemons");
     conf.comment("A node that was down, as after a power cut, returns when it registers.");
     conf.set("ReturnToService", 2);
-    conf.comment("MemTotal moves a little between kernels and boots.");
-    conf.set("SlurmctldParameters", "node_reg_mem_percent=99");
     conf.comment("No node forwards messages, so none needs to know of a newly added one.");
     conf.set("TreeWidth", 65533);
     conf.comment("Machines may differ in the paths at the end of this file.");

@@ -1,4 +1,6 @@
 //! RealMemory: between 97% and 100% of MemTotal, and unmoved by its drift from boot to boot.
+//!
+//! `node_reg_mem_percent` is no help: at some starts Slurm 24.11 fails to read it, and ignores it.
 
 use super::Definition;
 use crate::{hardware::memory_drift, units::Mebibytes};
@@ -27,6 +29,13 @@ fn right_values(definition: &Definition) -> (u64, u64) {
     let next = own + step(own);
     let most_total = next + memory_drift(Mebibytes(next)) + 1;
     ((most_total * 97).div_ceil(100).min(own), if definition.nearly_next_step { next } else { own })
+}
+
+impl Definition {
+    /// The highest RealMemory that [`unify_memory`] can give to this node.
+    pub(crate) fn most_real_memory(&self) -> Mebibytes {
+        Mebibytes(right_values(self).1)
+    }
 }
 
 fn is_same_kind(a: &Definition, b: &Definition) -> bool {

@@ -35,13 +35,7 @@ const OWNED_IN_PARTITION: &[(&str, &str)] = &[
 ];
 
 /// Lists whose entries Muster needs: a site's entries are added to them.
-const LISTS: &[&str] = &[
-    "CommunicationParameters",
-    "DebugFlags",
-    "GresTypes",
-    "SlurmctldParameters",
-    "SlurmdParameters",
-];
+const LISTS: &[&str] = &["CommunicationParameters", "DebugFlags", "GresTypes", "SlurmdParameters"];
 
 pub fn check_setting(key: &SettingKey) -> Result<(), String> {
     refuse(OWNED, key)
