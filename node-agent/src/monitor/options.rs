@@ -19,6 +19,7 @@ pub struct Options {
     pub check_timeout: Duration,
     /// Time between looks at the hardware
     #[arg(long, hide = true, default_value = "20s", value_parser = period)]
+    #[arg(overrides_with = "probe_interval")]
     pub probe_interval: Duration,
     /// NVML hangs if it takes longer. Waking eight idle GPUs can take half a minute.
     #[arg(long, hide = true, env = "MUSTER_NVML_TIMEOUT", default_value = "1m", value_parser = period)]

@@ -28,31 +28,52 @@ pub const COMPUTE_MODES: [(&str, ComputeMode); 3] = [
     ("prohibited", ComputeMode::Prohibited),
 ];
 
+type Reading = Result<(Gpu, GpuState), String>;
+
 pub struct Reader {
     root: PathBuf,
     /// Such as `gpu0/gi1/access` to 12. Fixed while the driver is loaded, and thousands of lines.
     mig_minors: HashMap<String, u32>,
+    /// By NVML's index.
+    last: Vec<Reading>,
+    turn: u32,
 }
 
 impl Reader {
     pub fn new(root: &Path) -> Self {
-        Self { root: root.to_owned(), mig_minors: HashMap::new() }
+        Self { root: root.to_owned(), mig_minors: HashMap::new(), last: Vec::new(), turn: 0 }
     }
 
+    /// Reading a GPU whole takes dozens of calls into its firmware, most of them for NVLinks.
+    /// While nothing changes, one GPU in turn is read whole, and of the others only the state.
     pub fn sample(&mut self, nvml: &Nvml) -> Result<Sample, NvmlError> {
-        let mut gpus = Vec::new();
-        let mut unreadable = Vec::new();
-        for index in 0..nvml.device_count()? {
-            let device = nvml.device_by_index(index).map_err(anyhow::Error::from);
-            match device.and_then(|device| Ok((self.gpu(&device)?, state(&device)))) {
-                Ok(gpu) => gpus.push(gpu),
-                Err(error) => unreadable.push(format!("{error:#}")),
+        let count = nvml.device_count()?;
+        self.turn = (self.turn + 1) % count.max(1);
+        let last = std::mem::take(&mut self.last);
+        let is_as_before = |(index, before): (u32, &Reading)| match before {
+            Ok((_, was)) if index != self.turn => {
+                let now = nvml.device_by_index(index).and_then(|device| state(&device));
+                now.is_ok_and(|now| now == *was)
             }
-        }
+            _ => self.read(nvml, index) == *before,
+        };
+        self.last = match last.len() == count as usize && (0..).zip(&last).all(is_as_before) {
+            true => last,
+            false => (0..count).map(|index| self.read(nvml, index)).collect(),
+        };
+
+        let unreadable = self.last.iter().filter_map(|it| it.as_ref().err()).cloned().collect();
+        let mut gpus: Vec<_> = self.last.iter().flatten().cloned().collect();
         gpus.sort_by(|(a, _), (b, _)| a.bus_id.cmp(&b.bus_id));
         let (gpus, states) = gpus.into_iter().unzip();
         let facts = v1::Nvml { driver_version: nvml.sys_driver_version()?, gpus };
         Ok(Sample { facts, states, unreadable })
+    }
+
+    fn read(&mut self, nvml: &Nvml, index: u32) -> Reading {
+        let device = nvml.device_by_index(index).map_err(anyhow::Error::from);
+        let reading = device.and_then(|device| Ok((self.gpu(&device)?, state(&device)?)));
+        reading.map_err(|error| format!("{error:#}"))
     }
 
     fn gpu(&mut self, device: &Device) -> anyhow::Result<Gpu> {
@@ -171,15 +192,18 @@ fn nvlinks(device: &Device) -> Vec<NvLink> {
     (0..MAX_NVLINKS).filter_map(link).collect()
 }
 
-fn state(device: &Device) -> GpuState {
-    let ecc = device.total_ecc_errors(MemoryError::Uncorrected, EccCounter::Volatile);
+fn state(device: &Device) -> Result<GpuState, NvmlError> {
+    let ecc = match device.total_ecc_errors(MemoryError::Uncorrected, EccCounter::Volatile) {
+        Err(dead @ (NvmlError::GpuLost | NvmlError::ResetRequired)) => return Err(dead),
+        count => count.unwrap_or(0),
+    };
     // Before Ampere, GPUs retire pages instead of remapping rows.
     let (repair_pending, remapping_failed) = raw::row_remapping(device)
         .unwrap_or_else(|_| (device.are_pages_pending_retired().unwrap_or(false), false));
-    GpuState {
+    Ok(GpuState {
         fabric: raw::fabric(device).unwrap_or_default(),
-        uncorrected_ecc_errors: ecc.unwrap_or(0),
+        uncorrected_ecc_errors: ecc,
         repair_pending,
         remapping_failed,
-    }
+    })
 }

@@ -112,7 +112,12 @@ export! {
         })
     }
 
-    fn nvmlDeviceGetSupportedMemoryClocks(_device: Handle, _count: *mut u32, _out: *mut u32) {
-        Err(NOT_SUPPORTED)
-    }
+    // Slurm's plugin does not load without these.
+    fn nvmlDeviceGetSupportedMemoryClocks() { Err(NOT_SUPPORTED) }
+    fn nvmlDeviceGetSupportedGraphicsClocks() { Err(NOT_SUPPORTED) }
+    fn nvmlDeviceGetApplicationsClock() { Err(NOT_SUPPORTED) }
+    fn nvmlDeviceSetApplicationsClocks() { Err(NOT_SUPPORTED) }
+    fn nvmlDeviceResetApplicationsClocks() { Err(NOT_SUPPORTED) }
+    fn nvmlDeviceGetGraphicsRunningProcesses_v3() { Err(NOT_SUPPORTED) }
+    fn nvmlDeviceGetProcessUtilization() { Err(NOT_SUPPORTED) }
 }
