@@ -39,8 +39,9 @@ pub fn edit<T>(path: &Path, change: impl FnOnce(&mut State) -> T) -> io::Result<
     Ok(outcome)
 }
 
+/// Slurm starts prologs and epilogs with an environment of its own, so they get the default.
 pub(crate) fn path() -> PathBuf {
-    env::var_os(STATE_VARIABLE).unwrap_or_default().into()
+    env::var_os(STATE_VARIABLE).unwrap_or("/etc/mock-nvml/state.json".into()).into()
 }
 
 /// Parsed again only when the file was replaced. The last one is held open, so that a new one
