@@ -10,6 +10,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail};
+use nix::sys::signal::Signal;
 
 use super::{
     files::Owner,
@@ -31,7 +32,8 @@ pub struct Daemon {
     /// The Debian packages that bring it.
     pub packages: &'static str,
     pub unit: &'static str,
-    /// It is the machine's too, so its unit is neither disabled nor stopped.
+    /// It is the machine's too, so its unit is neither disabled nor stopped, and a change
+    /// only makes it reload.
     pub shared: bool,
     /// Without systemd: what keeps it in the foreground, and the account that it runs as.
     pub args: Vec<String>,
@@ -120,6 +122,12 @@ impl Machine {
             return Ok(());
         }
         let Daemon { name, fingerprint, .. } = daemon;
+        let running =
+            self.started(name).and_then(|it| it.process.clone()).filter(Process::is_alive);
+        if let Some(process) = running.filter(|_| daemon.shared) {
+            process.signal(Signal::SIGHUP);
+            return self.note_start(daemon, Some(process));
+        }
         let program = programs::find(name, daemon.packages)?;
         let failed = (self.starts.get(*name))
             .filter(|last| last.fingerprint == *fingerprint && last.at.elapsed() < STEADY_AFTER);
@@ -225,6 +233,8 @@ fn start_unit(daemon: &Daemon) -> Result<Option<Process>> {
         // At boot the agent starts it, once the mounts and GPUs are there.
         systemctl(&["disable", "--no-reload", daemon.unit])?;
     }
+    // Lifts systemd's limit of five starts in ten seconds. It fails for a unit that is not loaded.
+    let _ = systemctl(&["reset-failed", daemon.unit]);
     systemctl(&["restart", daemon.unit])?;
     Ok(main_process(daemon.unit))
 }

@@ -71,7 +71,7 @@ impl Process {
         family
     }
 
-    fn signal(&self, signal: Signal) {
+    pub fn signal(&self, signal: Signal) {
         if self.is_alive() {
             // It may end by itself at any moment. What counts is that it is gone afterwards.
             let _ = kill(Pid::from_raw(self.pid), signal);

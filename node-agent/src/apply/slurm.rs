@@ -162,7 +162,9 @@ fn turn_off(machine: &mut Machine, name: &str, unit: &str) -> Result<()> {
 
 fn claim_dir(machine: &mut Machine, name: &str, mode: u32, owner: Option<Owner>) -> Result<()> {
     let dir = machine.paths.state.join(name);
-    if machine.record.slurm_dirs.insert(dir.clone()) {
+    // A queue that Muster did not start, such as the site's own from before, is never removed.
+    let is_foreign = dir.join("job_state").exists();
+    if !is_foreign && machine.record.slurm_dirs.insert(dir.clone()) {
         machine.save()?;
     }
     files::make_dir(&dir, mode, owner)

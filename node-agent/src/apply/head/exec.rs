@@ -4,26 +4,34 @@ use std::{sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use muster_proto::v1::{ExecRequest, ExecResult};
-use tokio::{sync::mpsc, task::JoinSet};
+use tokio::{
+    sync::{Notify, mpsc},
+    task::JoinSet,
+};
 
 use super::{Client, Duties, Duty};
 use crate::links::Exec;
 
+/// The next report follows these at once.
+const CHANGE_JOBS: [&str; 5] = ["salloc", "sbatch", "scancel", "scontrol", "srun"];
 const MOST_AT_ONCE: usize = 16;
 const LONGEST_SECONDS: u32 = 3600;
 const MOST_OUTPUT_BYTES: u32 = 1 << 20;
 
-pub async fn serve(duties: Duties, mut execs: mpsc::Receiver<Exec>) {
+pub async fn serve(duties: Duties, mut execs: mpsc::Receiver<Exec>, changed: &Arc<Notify>) {
     let mut running = JoinSet::new();
     while let Some((request, reply)) = execs.recv().await {
         while running.try_join_next().is_some() {}
         let (duty, others) = (duties.borrow().clone(), running.len());
+        let may_change = request.argv.first().is_some_and(|it| CHANGE_JOBS.contains(&it.as_str()));
+        let changed = may_change.then(|| changed.clone());
         running.spawn(async move {
             let result = run(duty, &request, others).await.unwrap_or_else(|error| ExecResult {
                 exit_code: 1,
                 error: format!("{error:#}"),
                 ..ExecResult::default()
             });
+            changed.inspect(|changed| changed.notify_one());
             // Nobody listens once the stream has ended.
             let _ = reply.send(ExecResult { id: request.id, ..result });
         });

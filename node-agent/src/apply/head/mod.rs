@@ -12,7 +12,7 @@ use std::{path::PathBuf, sync::Arc, time::Duration};
 use anyhow::Result;
 use muster_proto::v1::{CheckResult, HeadOrders, SlurmReport};
 use tokio::{
-    sync::{mpsc, watch},
+    sync::{Notify, mpsc, watch},
     time::{Instant, sleep},
 };
 
@@ -43,16 +43,18 @@ pub async fn serve(
     reports: watch::Sender<Option<SlurmReport>>,
 ) {
     let (result, results) = watch::channel(None);
+    let changed = Arc::new(Notify::new());
     tokio::join!(
         checks::serve(duties.clone(), result),
-        exec::serve(duties.clone(), execs),
-        keep_reporting(duties, results, reports),
+        exec::serve(duties.clone(), execs, &changed),
+        keep_reporting(duties, results, &changed, reports),
     );
 }
 
 async fn keep_reporting(
     mut duties: Duties,
     mut checks: watch::Receiver<Option<CheckResult>>,
+    changed_by_exec: &Notify,
     reports: watch::Sender<Option<SlurmReport>>,
 ) {
     let mut last_news = Instant::now();
@@ -82,7 +84,8 @@ async fn keep_reporting(
         super::publish(&reports, report);
         tokio::select! {
             Ok(()) = duties.changed() => last_news = Instant::now(),
-            Ok(()) = checks.changed() => {}
+            Ok(()) = checks.changed() => last_news = Instant::now(),
+            () = changed_by_exec.notified() => last_news = Instant::now(),
             () = sleep(pause) => {}
         }
     }

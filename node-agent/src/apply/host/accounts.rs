@@ -148,17 +148,27 @@ fn make_homes(machine: &mut Machine, member: &Membership, _: &Blobs) -> Result<(
     }
     for (name, uid) in machine.record.users.clone() {
         let home = PathBuf::from("/home").join(name);
-        if !home.exists() {
+        if let Ok(found) = fs::metadata(&home) {
+            // The user was given another uid.
+            if found.uid() != uid && machine.record.homes.contains(&home) {
+                let (old, new) = (format!("--from={}", found.uid()), format!("{uid}:{uid}"));
+                run("chown", &["-R", "--no-dereference", &old, &new, &home.to_string_lossy()], "")?;
+            }
+        } else {
             machine.record.homes.insert(home.clone());
             machine.save()?;
             let owner = Some(Owner { uid, gid: uid });
-            files::make_dir(&home, 0o700, None)?;
+            let unfinished = home.with_file_name(".muster-new");
+            files::remove(&unfinished)?;
+            files::make_dir(&unfinished, 0o700, None)?;
             for entry in fs::read_dir("/etc/skel").into_iter().flatten().flatten() {
                 if let Ok(content) = fs::read(entry.path()) {
-                    files::replace(&home.join(entry.file_name()), &content, 0o644, owner)?;
+                    files::replace(&unfinished.join(entry.file_name()), &content, 0o644, owner)?;
                 }
             }
-            files::make_dir(&home, 0o700, owner)?;
+            files::make_dir(&unfinished, 0o700, owner)?;
+            fs::rename(&unfinished, &home)
+                .with_context(|| format!("cannot make {}", home.display()))?;
         }
     }
     Ok(())
