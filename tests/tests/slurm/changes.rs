@@ -1,12 +1,14 @@
 //! No change kills a job.
 
+use std::{fs, process::Command};
+
 use muster_tests::{
     control::assert_says,
-    lab::{Host, Lab, SKUS, Slurm, wait_for},
+    lab::{Host, Lab, SKUS, Slurm, checked, wait_for},
     machines::Machine,
 };
 
-use crate::{LongJob, nodes_in, on_each_slurm};
+use crate::{LongJob, nodes_in, on_each_slurm, ssh};
 
 const USER: &str = "muster";
 
@@ -102,10 +104,16 @@ fn outages_restart_nothing(lab: &Lab) {
     lab.wait_for_nodes();
     lab.wait_for_state("c", "ready");
 
-    let users = "users: [{ name: ada, uid: 2001 }]";
+    let key = lab.dir().join("ada");
+    checked(Command::new("ssh-keygen").args(["-q", "-t", "ed25519", "-N", "", "-f"]).arg(&key));
+    let public = fs::read_to_string(key.with_extension("pub")).unwrap();
+    let users = format!("users: [{{ name: ada, uid: 2001, ssh_keys: [{}] }}]", public.trim());
     lab.apply(&format!("kind: Cluster\nname: c\nprofile: p\ninputs: {{ nodes: 3 }}\n{users}\n"));
     wait_for("the new user", || lab.host("n4").try_run("id ada").status.success());
     lab.wait_for_state("c", "ready");
+    let head = lab.host("head").address.to_string();
+    let ran = checked(ssh("ada", &head, &format!("-i {}", key.display())).arg("srun -w n4 id -u"));
+    assert_eq!(ran, "2001");
     assert_eq!(daemons(lab), before);
 }
 

@@ -33,11 +33,7 @@ impl Member<'_> {
     }
 
     fn ssh(&self, address: &str, options: &str) -> Command {
-        let mut ssh = Command::new("ssh");
-        ssh.args(["-F", "none", "-o", "StrictHostKeyChecking=no", "-o", "LogLevel=ERROR"]);
-        ssh.args(["-o", "UserKnownHostsFile=/dev/null"]).args(options.split(' '));
-        ssh.arg(format!("{}@{address}", self.output("login_node_username")));
-        ssh
+        crate::ssh(&self.output("login_node_username"), address, options)
     }
 
     fn ssh_with_key(&self, address: &str) -> Command {

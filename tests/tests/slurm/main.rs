@@ -1,10 +1,13 @@
 //! From measured hardware to running jobs, in the lab.
 
 mod changes;
+mod existing;
 mod logins;
 mod recovery;
 mod showcase;
 mod up;
+
+use std::process::Command;
 
 use muster_tests::lab::{Host, Lab, Slurm, wait_for};
 
@@ -39,8 +42,26 @@ fn nodes_in(head: &Host, state: &str) -> String {
     names.collect::<Vec<_>>().join(" ")
 }
 
+/// `ssh` with these space-separated options, and none of this machine's settings or keys.
+fn ssh(user: &str, address: &str, options: &str) -> Command {
+    let mut ssh = Command::new("ssh");
+    ssh.args([
+        "-F",
+        "none",
+        "-o",
+        "StrictHostKeyChecking=no",
+        "-o",
+        "UserKnownHostsFile=/dev/null",
+    ]);
+    ssh.args(["-o", "IdentitiesOnly=yes", "-o", "LogLevel=ERROR"]).args(options.split(' '));
+    ssh.arg(format!("{user}@{address}"));
+    ssh
+}
+
 fn delete_when_idle(lab: &Lab, cluster: &str) {
-    wait_for("the last job to end", || lab.json(&format!("cluster show {cluster}"))["running_jobs"] == 0);
+    wait_for("the last job to end", || {
+        lab.json(&format!("cluster show {cluster}"))["running_jobs"] == 0
+    });
     lab.muster(&format!("cluster delete {cluster} --yes --wait --timeout 2m"));
 }
 
