@@ -71,6 +71,7 @@ for target in "$@"; do
         ;;
     test)
         as_root "$scripts/lab-root.sh" 22.05 24.11
+        as_root "$scripts/nvml-plugin.sh"
         command -v sushy-emulator >/dev/null || install_redfish_emulator
         ;;
     esac

@@ -146,6 +146,11 @@ impl Host {
     }
 
     pub fn start_agent(&self) {
+        self.start_agent_with(&[]);
+    }
+
+    /// With further arguments for `muster-agent run`.
+    pub fn start_agent_with(&self, args: &[&str]) {
         let log = File::options().create(true).append(true).open(&self.agent_log);
         let log = log.expect("the lab's folder is writable");
         let mut command = self.command("sh");
@@ -163,6 +168,7 @@ impl Host {
         command.arg(binaries::agent()).args(["run", "--server", SERVER, "--name", &self.name]);
         command.args(["--state-dir", STATE_DIR, "--probe-interval", "1s", "--root"]);
         command.arg(self.root.path()).args(self.managed.then_some("--manage-host"));
+        command.args(args);
         command.envs(self.agent_env.iter().cloned()).stdout(Stdio::null()).stderr(log);
         let earlier = self.agent.replace(Some(command.spawn().expect("nsenter is installed")));
         assert!(earlier.is_none(), "the agent of {} already runs", self.name);
