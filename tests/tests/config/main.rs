@@ -1,0 +1,9 @@
+//! From measured hardware to Slurm's files and back, through the real programs.
+
+mod audit;
+mod bad_input;
+mod cases;
+mod live;
+mod real_slurm;
+mod site;
+mod topology;
