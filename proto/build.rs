@@ -1,10 +1,18 @@
 use std::{error::Error, fs};
 
 /// Only agents and the control plane read these. Every other message is also JSON.
-const WIRE_ONLY: [&str; 5] =
-    ["agent.proto", "assignment.proto", "enroll.proto", "site.proto", "status.proto"];
-const TYPES_WITH_SECRETS: &str = "EnrollRequest Membership User NewCredential SetSecretRequest ImportMachinesRequest \
-                                  CreateClusterRequest UpdateClusterRequest Output SignInLink";
+const WIRE_ONLY: [&str; 6] = [
+    "agent.proto",
+    "assignment.proto",
+    "enroll.proto",
+    "services.proto",
+    "site.proto",
+    "status.proto",
+];
+const TYPES_WITH_SECRETS: &str = "EnrollRequest Membership User NewCredential SetSecretRequest \
+                                  CreateClusterRequest UpdateClusterRequest Output SignInLink \
+                                  ImportMachinesRequest Services Accounting Slurmdbd \
+                                  AccountingDatabase";
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo:rerun-if-changed=muster");

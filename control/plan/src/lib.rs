@@ -9,6 +9,7 @@ pub mod machine;
 pub mod names;
 pub mod planner;
 pub mod resources;
+pub mod services;
 pub mod slurm;
 pub mod topology;
 pub mod units;

@@ -81,6 +81,8 @@ pub fn create(
         project,
         inputs: BTreeMap::new(),
         users: Vec::new(),
+        auth_domain: None,
+        accounts: Vec::new(),
     };
     revise(state, &mut change, spec, None, request.inputs, &[])?;
     change.finish(state, request.dry_run)
@@ -155,6 +157,7 @@ pub fn delete(
     request: DeleteClusterRequest,
 ) -> Result<Changes> {
     let (name, _) = find(state, caller, &request.name)?;
+    muster_plan::services::check::deletion(&state.intent, name).map_err(Error::Conflict)?;
     let jobs = state.reports.get(name).and_then(|report| name_jobs(report.jobs.iter()));
     if let Some(jobs) = jobs.filter(|_| !request.force && !request.dry_run) {
         return Err(Error::Conflict(format!("{name} is running {jobs}; --force cancels them")));

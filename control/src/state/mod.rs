@@ -8,6 +8,7 @@ mod journal;
 pub mod nodes;
 pub mod publish;
 pub mod secrets;
+mod services;
 pub mod sessions;
 pub mod table;
 mod tables;

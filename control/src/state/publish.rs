@@ -171,6 +171,7 @@ impl State {
             munge_key: self.vault.unseal(&secrets.munge_key)?.into_bytes(),
             hosts: host_groups(blueprint),
             users: [login_user].into_iter().chain(users).collect(),
+            services: Some(self.services(blueprint)?),
             ..Default::default()
         };
 
@@ -178,7 +179,10 @@ impl State {
             common_files(blueprint).into_iter().map(|(path, text)| (path, text, false, Vec::new()));
         let extra = (blueprint.files.iter())
             .map(|it| (it.path.as_str(), it.content.clone(), it.executable, it.roles.clone()));
-        let files = (common.chain(extra))
+        let of_services = (blueprint.services.files(&blueprint.layout).into_iter())
+            .filter(|own| blueprint.files.iter().all(|it| it.path != own.path))
+            .map(|it| (it.path, it.content, false, Vec::from_iter(it.role)));
+        let files = (common.chain(of_services).chain(extra))
             .map(|(path, text, executable, roles)| {
                 let blob = blob(text);
                 (file(path, executable, &[&blob]), blob, roles)
@@ -214,7 +218,8 @@ impl Rendered {
             Role::Compute => group.is_some(),
         };
 
-        let host_section = blob(slurm::host_section(&host.paths));
+        let of_services = blueprint.services.host_lines(&host.paths.munge_socket);
+        let host_section = blob(slurm::host_section(&host.paths) + &of_services);
         let mut files = vec![file("slurm.conf", false, &[&self.slurm_conf, &host_section])];
         let mut blobs = vec![self.slurm_conf.clone(), host_section];
         let mut add = |path, executable, text| {
@@ -249,6 +254,8 @@ impl Rendered {
             login_limits: (login && !head).then(|| login_limits(&blueprint.login, node.hardware())),
             head_orders: orders.map(head_orders),
             upkeep: Some(upkeep.standing.clone()),
+            services: (self.membership.services.as_ref())
+                .map(|all| if head { all.clone() } else { super::services::for_member(all) }),
             ..self.membership.clone()
         };
         v1::Assignment { generation, membership: Some(membership), blobs }

@@ -56,8 +56,16 @@ impl State {
             Scope::Cluster(cluster) => exists(cluster),
         });
         let is_new = |name: &&Name| !tables.cluster_secrets.contains_key(&***name);
-        for name in Vec::from_iter(intent.deployments.keys().filter(is_new).cloned()) {
-            let secrets = self.generate_cluster_secrets(&name);
+        let auth_domain = |name| intent.deployments[name].current().spec.auth_domain.clone();
+        let new = intent.deployments.keys().filter(is_new);
+        // Sorted, so that a cluster comes after the one whose munge key it takes.
+        let mut new: Vec<_> = new.map(|name| (auth_domain(name), name.clone())).collect();
+        new.sort();
+        for (auth_domain, name) in new {
+            let mut secrets = self.generate_cluster_secrets(&name);
+            if let Some(home) = auth_domain {
+                secrets.munge_key = self.tables.cluster_secrets[&*home].munge_key.clone();
+            }
             self.tables.cluster_secrets.insert(&name, secrets);
         }
     }

@@ -46,6 +46,7 @@ pub fn profile(profile: &Profile) -> Result<(), String> {
     for argv in profile.check_commands() {
         slurm_command(&argv).map_err(|why| format!("checks: {why}"))?;
     }
+    crate::services::check::profile(profile)?;
     files(profile)
 }
 
@@ -142,6 +143,7 @@ pub fn whole(intent: &Intent, before: &Intent) -> Result<(), Refusal> {
             .map_err(|why| refuse(Kind::Cluster, name, why))?;
     }
     crate::boot::check_networks(resources)?;
+    crate::services::check::clusters(intent, before)?;
     crate::machine::check(intent, before)
 }
 

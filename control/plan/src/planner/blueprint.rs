@@ -7,11 +7,12 @@ use std::{
 
 use indexmap::{IndexMap, IndexSet};
 
-use super::{Blueprint, ClusterPlan, Context};
+use super::{Blueprint, ClusterPlan, Context, auth_domain};
 use crate::{
     inventory::{Host, name_jobs},
     names::{NodeName, PartitionName},
     resources::{Allocation, Profile, Role},
+    services::settings::{add_shared_partitions, partitions_of},
     slurm::{
         self, Controller, Definition, Foundation, Layout, NodeGroup, Partition, SlurmVersion,
         Vocabulary,
@@ -67,10 +68,12 @@ pub fn next(context: &Context, cluster: &ClusterPlan, holds: Holds) -> Option<St
         .filter(|(name, ..)| is_ready(name))
         .map(|(name, pool, at)| {
             let address = cluster.address_of(name, &nodes[name]);
-            (name, Line { definition: &definitions[at], partitions: vec![pool], address })
+            let partitions = partitions_of(profile, pool);
+            (name, Line { definition: &definitions[at], partitions, address })
         })
         .collect();
     let mut partitions = wanted_partitions(profile, &lines);
+    add_shared_partitions(profile, &mut partitions);
     let mut foundation = foundation(profile, host);
     let mut disrupted = BTreeMap::new();
     let mut waits = Vec::new();
@@ -119,7 +122,7 @@ pub fn next(context: &Context, cluster: &ClusterPlan, holds: Holds) -> Option<St
         let fabrics = context.world.intent.resources.fabrics.values().map(|it| &**it);
         options.topology(&groups, nodes, fabrics, base.and_then(|it| it.layout.topology.as_ref()))
     });
-    let layout = Layout {
+    let mut layout = Layout {
         cluster: context.name.clone(),
         version: head.observed.slurm_version().unwrap_or(SlurmVersion::DEFAULT),
         controller: Controller {
@@ -132,15 +135,18 @@ pub fn next(context: &Context, cluster: &ClusterPlan, holds: Holds) -> Option<St
         partitions,
         topology,
     };
+    let services = auth_domain::services(context, cluster, profile)?;
+    services.configure(&mut layout, &host.paths.config_dir);
     let blueprint = Blueprint {
         revision: revision.number,
         layout,
         head: (head_name.clone(), cluster.address_of(head_name, head)),
         login_node,
         login: profile.login.clone(),
-        users: revision.spec.users.clone(),
+        users: auth_domain::users(context)?,
         files: profile.files.clone(),
         site: super::site::of(context, profile)?,
+        services,
     };
     Some(Step { blueprint, disrupted, waits })
 }
@@ -208,7 +214,7 @@ fn disruption(
     if old.definition.disrupts(new.definition) {
         return Some("its CPUs, memory or GPUs are being redefined");
     }
-    let leaves = |partition| continuing.contains(partition) && partition != new.partitions[0];
+    let leaves = |partition| continuing.contains(partition) && !new.partitions.contains(&partition);
     old.partitions.iter().any(leaves).then_some("moving to another partition")
 }
 

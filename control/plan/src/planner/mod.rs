@@ -1,6 +1,7 @@
 //! From intent and observations to the next plan. Planning twice changes nothing.
 
 mod allocate;
+mod auth_domain;
 mod blueprint;
 mod checks;
 mod faults;
@@ -66,7 +67,10 @@ pub fn plan(world: World, previous: &Plan) -> (Plan, Outlook) {
     let mut contexts: Vec<_> = (world.intent.deployments.iter())
         .map(|(name, deployment)| Context { world, name, deployment, stamp })
         .collect();
-    contexts.sort_by_key(|context| context.deployment.created);
+    // A cluster comes after its auth domain's, even if one file made both.
+    contexts.sort_by_key(|it| {
+        (it.deployment.created, it.deployment.current().spec.auth_domain.is_some())
+    });
 
     let mut plan = previous.clone();
     plan.clusters.retain(|name, _| world.intent.deployments.contains_key(name));
@@ -88,6 +92,7 @@ pub fn plan(world: World, previous: &Plan) -> (Plan, Outlook) {
     let mut outlook = Outlook::default();
     for context in &contexts {
         site::settle(context, &mut plan);
+        auth_domain::settle(context, &mut plan);
         let cluster = plan.clusters.get_mut(context.name).expect("inserted above");
         let mut seen = ClusterOutlook::default();
         seen.shortage = shortages.remove(context.name).unwrap_or_default();

@@ -44,6 +44,8 @@ pub struct ClusterPlan {
     pub profile: Option<Arc<Profile>>,
     pub members: BTreeMap<NodeName, Member>,
     pub site: super::SitePlan,
+    /// Where its slurmdbd runs.
+    pub accounting_host: Option<crate::names::SettingValue>,
     /// The nearest to what was asked for that is safe now.
     #[serde(skip)]
     pub next: Option<Arc<Blueprint>>,
@@ -89,6 +91,8 @@ pub struct Blueprint {
     pub files: Vec<ExtraFile>,
     #[serde(default)]
     pub site: super::Site,
+    #[serde(default)]
+    pub services: crate::services::Services,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

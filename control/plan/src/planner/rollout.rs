@@ -66,6 +66,7 @@ fn roll_out(
     upkeep::update(context, cluster, &drains, outlook);
     let mut is_settling = outlook::members(context, cluster, &drains, outlook);
     is_settling |= reimage::explain(context, cluster, outlook);
+    outlook.notes.extend(super::auth_domain::wait(context, cluster));
     let mut orders = HeadOrders { drains, ..cluster.orders.clone() };
     checks::update(context, cluster, &mut orders, is_settling);
     outlook::conclude(context, cluster, &orders, is_settling, outlook);

@@ -24,6 +24,13 @@ pub struct Cluster {
     /// Accounts beside the login user.
     #[serde(default, skip_serializing_if = "is_default")]
     pub users: Vec<User>,
+    /// Another cluster of the project, whose munge key, users and accounting this one shares. It
+    /// cannot change later.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub auth_domain: Option<Name>,
+    /// Slurm's accounts. Without the key, those of the `auth_domain`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub accounts: Vec<crate::services::Account>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]

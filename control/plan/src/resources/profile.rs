@@ -7,6 +7,7 @@ use super::{ComputeMode, Input, Labels, MigLayout, is_default};
 use crate::{
     boot::ImageRef,
     names::{Feature, FileName, Name, PartitionName, UserName},
+    services,
     slurm::Settings,
     topology::TopologyOptions,
     units::Mebibytes,
@@ -54,6 +55,16 @@ pub struct Profile {
     /// Each is a partition.
     #[serde(default)]
     pub pools: IndexMap<PartitionName, Pool>,
+    /// Further partitions, which share the pools' nodes.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub partitions: IndexMap<PartitionName, services::SharedPartition>,
+    /// Records jobs, and lets clusters have accounts. Fixed when a cluster is made.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub accounting: Option<services::Accounting>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub mail: Option<services::Mail>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub jobs: services::JobOptions,
     /// The site's own features, for every node.
     #[serde(default, skip_serializing_if = "is_default")]
     pub features: Vec<Feature>,
@@ -312,6 +323,10 @@ impl Profile {
         let words = |line: &str| line.split_whitespace().map(str::to_owned).collect();
         match &self.checks {
             Some(lines) => lines.iter().map(|line| words(line)).collect(),
+            None if self.accounting.is_some() => {
+                let job = format!("srun --ntasks=1 -A {} hostname", services::LOGIN_ACCOUNT);
+                vec![words("sinfo"), words(&job)]
+            }
             None => vec![words("sinfo"), words("srun --ntasks=1 hostname")],
         }
     }
