@@ -102,24 +102,21 @@ impl State {
         if self.nodes_with_mac(mac).chain([name]).any(|it| self.sessions.contains_key(it)) {
             return Err(Error::Denied(format!("the node that has {mac} is still connected")));
         }
-        let record = self.tables.nodes.get(&**name);
-        let booted = record.and_then(|record| record.booted.as_ref());
-        let predates_start = record.is_some() && booted.is_none_or(|it| it.at < self.started);
+        if self.has_own_disk(name) {
+            return Err(needs_approval(name, "it joined with a token, not by network boot"));
+        }
+        let predates_start = (self.inventory.get(name))
+            .is_some_and(|node| node.booted.as_ref().is_none_or(|it| it.at < self.started));
         if predates_start && self.is_in_reconnect_grace() {
             let why = format!("the control plane has just started, and {name} may yet reconnect");
             return Err(Error::Unavailable(why));
         }
         let is_strict = self.network()?.reenrollment == Reenrollment::Strict;
-        if self.has_own_disk(name) {
-            Err(needs_approval(name, "it joined with a token, not by network boot"))
-        } else if is_strict
-            && !self.boots.is_ordered(name)
-            && !self.boots.is_approved(name, clock::now())
-        {
-            Err(needs_approval(name, "Muster did not order this boot"))
-        } else {
-            Ok(())
+        let is_expected = self.boots.is_ordered(name) || self.boots.is_approved(name, clock::now());
+        if is_strict && !is_expected {
+            return Err(needs_approval(name, "Muster did not order this boot"));
         }
+        Ok(())
     }
 
     pub fn is_ticket(&self, token: &str) -> bool {

@@ -30,6 +30,7 @@ impl State {
             self.accept_new_image(&name);
         }
         self.close_finished();
+        self.expect_mending_reboots(now);
         let wanted = self.wanted_reboots();
         let mut cycles = self.ask_for_reboots(&wanted, now);
         for name in Vec::from_iter(self.boots.attempts.keys().cloned()) {
@@ -57,6 +58,19 @@ impl State {
             exists && !(is_over && self.sessions.contains_key(name))
         });
         self.boots.attempts = attempts;
+    }
+
+    /// A reboot that is to mend a fault goes out with the node's assignment, and is ordered too.
+    fn expect_mending_reboots(&mut self, now: Timestamp) {
+        for name in self.outlook.clusters.values().flat_map(|cluster| &cluster.rebooting) {
+            if self.inventory.get(name).is_some_and(|node| node.booted.is_some()) {
+                let attempt = Attempt {
+                    old_boot: Some(self.boot_id(name)),
+                    ..Attempt::first(Cause::Reboot, now)
+                };
+                self.boots.attempts.entry(name.clone()).or_insert(attempt);
+            }
+        }
     }
 
     /// The planner has seen that these hold no job.

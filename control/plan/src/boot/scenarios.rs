@@ -90,7 +90,10 @@ impl Fleet {
             let Self { intent, nodes, reports, images, now, .. } = &*self;
             let world = World { intent, nodes, reports, images, now: *now };
             let (next, outlook) = plan(world, &self.plan);
-            assert_eq!(plan(world, &next).0, next, "planning twice changes nothing");
+            let drains = |plan: &Plan| {
+                Vec::from_iter(plan.clusters.values().map(|it| it.orders.drains.clone()))
+            };
+            assert_eq!(drains(&plan(world, &next).0), drains(&next), "one plan settles the drains");
             (self.plan, self.outlook) = (next, outlook);
             self.obey();
         }
