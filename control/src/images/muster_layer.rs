@@ -20,6 +20,8 @@ const RENEW_TICKET: &str = include_str!("../../../images/renew-ticket");
 const AGENT_UNIT: &str = include_str!("../../../images/units/muster-agent.service");
 const FIREWALL_UNIT: &str = include_str!("../../../images/units/muster-firewall.service");
 
+const SPANK_PLUGIN: &str = "libmuster_spank.so";
+
 /// Each target, and a unit that it starts.
 const ENABLED: [(&str, &str); 3] = [
     ("multi-user", "muster-agent"),
@@ -36,6 +38,11 @@ pub fn pack(binaries: &Path, image: &ImageRef, out: &Path) -> Result<()> {
             format!("an image needs {name}, and it is not in {}", binaries.display())
         })?;
         install(&tree, &format!("usr/bin/{name}"), 0o755, &binary)?;
+    }
+    // Cargo leaves the plugin beside the binaries, and a package in /usr/lib.
+    let places = [binaries.join(SPANK_PLUGIN), binaries.join("../lib/muster").join(SPANK_PLUGIN)];
+    if let Some(plugin) = places.iter().find(|place| place.exists()) {
+        install(&tree, &format!("usr/lib/muster/{SPANK_PLUGIN}"), 0o644, &fs::read(plugin)?)?;
     }
     install(&tree, "usr/lib/muster/renew-ticket", 0o755, RENEW_TICKET.as_bytes())?;
     for (path, content) in [

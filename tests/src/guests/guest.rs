@@ -52,7 +52,8 @@ impl Guest {
         let mut options = format!(
             "-machine q35,accel=tcg -cpu Nehalem -m {memory_mib} -nodefaults -display none \
              -smbios type=1,serial={name} -device virtio-rng-pci -boot strict=on \
-             -chardev file,id=console,path=console.log,append=on -serial chardev:console"
+             -chardev file,id=console,path=console.log,append=on -serial chardev:console \
+             -serial unix:ttyS1,server=on,wait=off"
         );
         if *firmware == Firmware::Uefi {
             ensure!(Path::new(OVMF).exists(), "no {OVMF}; install the package ovmf");

@@ -2,7 +2,11 @@
 
 mod guest;
 
-use std::process::Command;
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    process::Command,
+};
 
 use anyhow::{Context, Result, ensure};
 use nix::sched::{CloneFlags, unshare};
@@ -20,6 +24,21 @@ pub fn add_bridge(name: &str, address: &str) -> Result<()> {
     ip(&format!("link add {name} type bridge forward_delay 0"))?;
     ip(&format!("address add {address} dev {name}"))?;
     ip(&format!("link set {name} up"))
+}
+
+/// An image that can be downloaded but not booted. Returns its folder.
+pub fn add_hollow_image(state_dir: &Path, image: &str) -> Result<PathBuf> {
+    let folder = state_dir.join("images").join(image.replace(':', "/"));
+    fs::create_dir_all(&folder)?;
+    for part in ["vmlinuz", "root.cpio", "muster.cpio"] {
+        fs::write(folder.join(part), part)?;
+    }
+    let manifest = serde_json::json!({
+        "image": image, "built": "", "kernel": "", "slurm_version": "", "muster_version": "",
+        "size_bytes": 0, "kernel_args": [],
+    });
+    fs::write(folder.join("image.json"), manifest.to_string())?;
+    Ok(folder)
 }
 
 pub fn ip(arguments: &str) -> Result<()> {

@@ -1,0 +1,9 @@
+//! Network boot with real dnsmasq, iPXE, QEMU and BMC emulators. Each test has a network of its own.
+
+mod admission;
+mod cluster;
+mod images;
+mod network;
+mod retries;
+mod site;
+mod stand_in;
