@@ -27,7 +27,7 @@ const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin
 pub struct Host {
     pub name: String,
     pub address: Ipv4Addr,
-    managed: bool,
+    pub(super) managed: bool,
     root: Root,
     /// `unshare`, and the host's process 1 below it.
     holder: Child,

@@ -150,16 +150,17 @@ impl Lab {
         }
     }
 
-    /// A host whose agent runs as `PLAIN_USER`, without --manage-host.
-    pub fn add_unmanaged(&mut self, name: &str, machine: &Machine) -> &Host {
-        let host = self.add_stopped(name, machine, false);
-        host.start_agent();
-        host
-    }
-
-    /// A host whose agent has not been started.
+    /// A host whose agent has not been started. Unless `managed`, it runs as `PLAIN_USER`.
     pub fn add_stopped(&mut self, name: &str, machine: &Machine, managed: bool) -> &Host {
         self.hosts.push(Host::boot(self, name, machine, managed));
+        // In place of a site's DNS, which Slurm needs wherever Muster does not write /etc/hosts.
+        let names: String =
+            self.hosts.iter().map(|it| format!("{} {}\n", it.address, it.name)).collect();
+        for host in self.hosts.iter().filter(|host| !host.managed) {
+            let written =
+                fs::write(host.path("/etc/hosts"), format!("127.0.0.1 localhost\n{names}"));
+            written.expect("the host runs");
+        }
         self.host(name)
     }
 

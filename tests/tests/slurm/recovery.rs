@@ -58,6 +58,7 @@ fn a_cluster_returns_from_a_power_cut_without_its_control_plane() {
 fn agents_without_root_make_a_cluster_and_change_nothing_else() {
     let mut lab = Lab::start(recent_slurm());
     let system = "find /etc /var/lib/slurm /var/log -type f -exec md5sum {} + | sort";
+    lab.add_stopped("n1", &Machine::genoa_h100(), false);
     let before = lab.add_stopped("head", &Machine::head(), false).run(system);
     lab.host("head").start_agent();
     lab.apply(&format!("{SKUS}---{CLUSTER}"));
@@ -68,7 +69,7 @@ fn agents_without_root_make_a_cluster_and_change_nothing_else() {
     wait_for("an empty sinfo", || lab.try_muster("cluster exec c -- sinfo").status.success());
     assert_eq!(lab.host("head").agent_log().matches("starting slurmctld").count(), 1);
 
-    lab.add_unmanaged("n1", &Machine::genoa_h100());
+    lab.host("n1").start_agent();
     lab.wait_for_state("c", "ready");
     assert_eq!(lab.muster("cluster exec c -- srun --gres=gpu:h100:1 whoami"), PLAIN_USER);
     assert_eq!(lab.host("head").run(system), before);
