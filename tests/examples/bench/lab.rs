@@ -1,0 +1,58 @@
+//! Whole clusters in the lab, with real agents and Slurm 24.11. Needs root.
+
+use std::time::{Duration, Instant};
+
+use muster_tests::{
+    lab::{Lab, SKUS, Slurm, wait_for},
+    machines::Machine,
+};
+
+use crate::report;
+
+const RUNS: usize = 5;
+const PROFILE: &str = "
+kind: Profile
+name: p
+head: { sku: small }
+login: { sku: small }
+pools: { l40s: { sku: l40s, count: all } }
+";
+
+pub fn run() {
+    let mut lab = Lab::start(Slurm::V24_11);
+    lab.add_all("vm[1-2]", &Machine::head());
+    lab.add_all("gpu[1-2]", &Machine::icelake_l40s());
+    lab.wait_for_nodes();
+    lab.apply(&format!("{SKUS}---{PROFILE}"));
+
+    let created = median(|run| {
+        if run > 0 {
+            lab.muster("cluster delete c --yes --force --wait");
+            wait_for("free machines", || lab.column("node list", "state") == ["free"; 4]);
+        }
+        let start = Instant::now();
+        lab.muster("cluster create c --profile p --wait");
+        start.elapsed()
+    });
+    let measure = "`cluster create` to `ready`: head, login node and 2 GPU nodes";
+    report::time(measure, created, Duration::from_secs(10));
+
+    let joined = median(|run| {
+        let name = format!("late{run}");
+        lab.add_stopped(&name, &Machine::icelake_l40s(), true);
+        let start = Instant::now();
+        lab.host(&name).start_agent();
+        let ask = format!("sinfo --noheader --nodes={name} --format=%T");
+        wait_for("the node to be idle", || lab.host("vm1").try_run(&ask).stdout == b"idle\n");
+        let took = start.elapsed();
+        lab.wait_for_state("c", "ready");
+        took
+    });
+    report::note("A new node's agent starts, to `idle` in a running cluster", report::show(joined));
+}
+
+fn median(measure: impl FnMut(usize) -> Duration) -> Duration {
+    let mut times: Vec<_> = (0..RUNS).map(measure).collect();
+    times.sort();
+    times[RUNS / 2]
+}
