@@ -6,7 +6,7 @@ BIN := $(TARGET)/debug
 AS_ROOT := --config 'target."cfg(unix)".runner="$(CURDIR)/scripts/as-root.sh"'
 export SLURM
 
-.PHONY: run build test test-corpus test-all demo lint bench packages test-packages
+.PHONY: run build test test-boot bench-images test-corpus test-all demo lint bench packages test-packages
 
 # This machine as a one-node cluster.
 run:
@@ -34,13 +34,25 @@ test:
 test-corpus: build
 	$(if $(CORPUS),CORPUS='$(abspath $(CORPUS))') cargo test --locked --workspace --test corpus
 
-test-all: test test-corpus
+# Network boot, with QEMU machines and BMC emulators.
+test-boot:
+	@scripts/setup.sh boot
+	cargo build --locked --workspace
+	cargo test --locked --workspace --test boot $(AS_ROOT)
+
+test-all: test test-corpus test-boot
 
 # The figures of docs/performance.md. BENCH="storm --nodes 2000" picks some.
 bench:
 	@scripts/setup.sh bench
 	cargo build --locked --workspace --release --bins --example bench
 	@scripts/as-root.sh $(TARGET)/release/examples/bench --ironic $(TARGET)/ironic $(BENCH)
+
+# One image to many machines at once.
+bench-images:
+	@scripts/setup.sh boot
+	cargo build --locked --workspace --release --bins --example image-serving
+	@scripts/as-root.sh $(TARGET)/release/examples/image-serving
 
 # A .deb for each binary, in target/packages.
 packages:
@@ -56,4 +68,4 @@ lint:
 	@scripts/setup.sh lint
 	cargo fmt --all --check
 	git ls-files -z '*.sh' .ci/run | xargs -0 shellcheck
-	cargo clippy --locked --workspace --all-targets -- -D warnings
+	cargo clippy --locked --workspace --all-targets --test boot -- -D warnings

@@ -11,6 +11,8 @@ packages_for() {
     lint) echo shellcheck ;;
     demo) echo mmdebstrap debian-archive-keyring iproute2 util-linux ;;
     bench) echo "$(packages_for run) $(packages_for demo) python3-venv" ;;
+    boot) echo "$(packages_for run) $(packages_for demo) squashfs-tools dnsmasq-base ipxe ipxe-qemu ovmf" \
+        qemu-system-x86 busybox-static curl openssh-client ipmitool openipmi python3-venv ;;
     packages) echo "$(packages_for demo) dpkg-dev" ;;
     test) echo "$(packages_for run) $(packages_for demo) $(sed 's/#.*//' "$scripts/test-packages.txt")" ;;
     *) echo "setup.sh: there is no target $1" >&2 && exit 2 ;;
@@ -65,6 +67,7 @@ fi
 for target in "$@"; do
     case $target in
     demo) as_root "$scripts/lab-root.sh" "${SLURM:-24.11}" ;;
+    boot) command -v sushy-emulator >/dev/null || install_redfish_emulator ;;
     bench)
         as_root "$scripts/lab-root.sh" 24.11
         install_ironic
