@@ -85,6 +85,11 @@ impl Config {
     fn add_nodes(&mut self, line: NodeLine, expander: &mut Expander) -> Result<(), ReadError> {
         let place = line.place().clone();
         let names = expander.expand(line.names(), &place)?;
+        if let Some(name) = names.iter().find(|name| name.contains(['=', '"'])) {
+            return Err(
+                place.invalid(format!("{name:?} is no node's name: check the line's quotes"))
+            );
+        }
         let hosts = expander.expand(line.own.get("NodeHostname").unwrap_or_default(), &place)?;
         for (host, name) in hosts.iter().zip(&names) {
             self.hosts.insert(short_name(host).to_owned(), name.clone());

@@ -121,7 +121,8 @@ fn check_types(case: &Case, given: &[GpuCount], is_counted_right: bool) -> Optio
                 format!("jobs that ask for gpu:{word} get another GPU"),
             ),
         };
-        let problem = format!("{}, but {truth}", stated(case));
+        let origin = case.line.origin(&["Gres"]);
+        let problem = format!("Gres has {} of the type {word}{origin}, but {truth}", entry.count);
         Some(Issue::error(Check::GpuType, case.line.place(), problem, &effect))
     })
 }

@@ -24,6 +24,8 @@ pub(super) fn check(
     is_reshaped: bool,
 ) -> Vec<Issue> {
     let shape = core_indexes(case, is_reshaped);
+    let real_socket = u64::from(shape.cores_per_socket);
+    let socket = if is_reshaped { real_socket } else { socket_of_line(case, shape) };
     // A file whose lines name no node is copied only to the nodes that it is meant for.
     let lines = case.gres_lines.iter().filter(|line| line.names_nodes || !wanted.is_empty());
     let mut issues = Vec::new();
@@ -33,7 +35,7 @@ pub(super) fn check(
         issues.extend(wrong_files);
         issues.extend(check_type(case, line, &devices));
         issues.extend(
-            line.cores.iter().filter_map(|it| check_cores(case, line, it, &devices, shape)),
+            line.cores.iter().filter_map(|it| check_cores(case, line, it, &devices, shape, socket)),
         );
     }
     if issues.is_empty() && !wanted.is_empty() {
@@ -43,7 +45,8 @@ pub(super) fn check(
         });
     }
 
-    let with_cores = case.definition.gpus.iter().any(|gpu| gpu.socket.is_some());
+    let may_name_socket = socket == real_socket || !case.version().is_at_least(25, 11);
+    let with_cores = may_name_socket && case.definition.gpus.iter().any(|gpu| gpu.socket.is_some());
     let described = (case.definition.gpus.iter().zip(types))
         .map(|(gpu, name)| describe_gpu(gpu, name, with_cores.then_some(shape)));
     let off = case.detector.filter(|_| !types.is_empty()).map(|_| "AutoDetect=off".to_owned());
@@ -62,6 +65,13 @@ fn core_indexes(case: &Case, is_reshaped: bool) -> Shape {
     }
     let cores_per_socket = shape.cores_per_socket * shape.threads_per_core;
     Shape { cores_per_socket, threads_per_core: 1, ..shape }
+}
+
+/// The cores of a socket on the node's line, which may be fewer than those of a real one.
+fn socket_of_line(case: &Case, shape: Shape) -> u64 {
+    let (grid, real) = (case.line.grid, u64::from(shape.cores_per_socket));
+    let is_finer = grid.cores() == u64::from(shape.cores()) && grid.cores_per_socket < real;
+    if is_finer { grid.cores_per_socket } else { real }
 }
 
 fn numbers<'a>(files: &'a [String], prefix: &'a str) -> impl Iterator<Item = u32> + 'a {
@@ -148,28 +158,34 @@ fn check_type(case: &Case, line: &GresLine, devices: &[&Device]) -> Option<Issue
     Some(Issue::error(Check::GpuType, &line.place, problem, &effect))
 }
 
+/// `slurms_socket` is the number of cores that Slurm takes for a socket.
 fn check_cores(
     case: &Case,
     line: &GresLine,
     cores: &CoreList,
     devices: &[&Device],
     shape: Shape,
+    slurms_socket: u64,
 ) -> Option<Issue> {
     let CoreList { text, ranges } = cores;
     let (each, all) = (u64::from(shape.cores_per_socket), u64::from(shape.cores()));
     let error = |problem, effect| Some(Issue::error(Check::GpuCores, &line.place, problem, effect));
     if ranges.iter().any(|range| *range.end() >= all) {
-        return error(
-            format!("{text}, but these are core indexes, not CPU numbers, and end at {}", all - 1),
-            INVALID,
-        );
+        let problem =
+            format!("{text}, but these are core indexes, not CPU numbers, and end at {}", all - 1);
+        let ignored = "Slurm logs an error, and jobs get CPUs that are not near their GPU";
+        return error(problem, if case.version().is_at_least(24, 11) { INVALID } else { ignored });
     }
     let touches = |socket: u32| {
         let first = u64::from(socket) * each;
         ranges.iter().any(|range| *range.start() < first + each && *range.end() >= first)
     };
+    let listed: u64 = ranges.iter().map(|range| range.end() - range.start() + 1).sum();
+    let is_home = |socket| devices.iter().any(|it| it.gpu.socket.is_none_or(|home| home == socket));
+    let strays =
+        listed < all && (0..shape.sockets).any(|socket| touches(socket) && !is_home(socket));
     let mut homes = devices.iter().filter_map(|it| Some((it.gpu.minor, it.gpu.socket?)));
-    if let Some((minor, socket)) = homes.find(|(_, socket)| !touches(*socket)) {
+    if let Some((minor, socket)) = homes.find(|(_, socket)| strays || !touches(*socket)) {
         let near = shape.core_range(Some(socket));
         return error(
             format!("{text}, but /dev/nvidia{minor} is on socket {socket}, cores {near}"),
@@ -177,16 +193,12 @@ fn check_cores(
         );
     }
 
-    // Slurm goes by the sockets on the node's line, which may be smaller than the real ones.
-    let grid = case.line.grid;
-    let is_finer = grid.cores() == all && grid.cores_per_socket < each;
-    let socket = if is_finer { grid.cores_per_socket } else { each };
+    let socket = slurms_socket;
     let is_whole = ranges.iter().all(|it| it.start() % socket == 0 && (it.end() + 1) % socket == 0);
-    let listed: u64 = ranges.iter().map(|range| range.end() - range.start() + 1).sum();
     let (problem, (year, month)) = if !is_whole {
         (format!("{text} covers only part of a socket of {socket} cores"), (24, 11))
-    } else if listed != socket && listed != each && listed != all {
-        (format!("{text} covers neither one socket nor all of them"), (25, 11))
+    } else if listed != socket && listed != all {
+        (format!("{text} covers several sockets of the node's line, but not all"), (25, 11))
     } else {
         return None;
     };

@@ -159,8 +159,20 @@ fn part_of_a_socket_is_an_error_only_from_24_11() {
     let partial = "Name=gpu File=/dev/nvidia[0-3] Cores=0-15";
     assert_eq!(on("22.05", partial), [(Warning, Check::GpuCores)]);
     assert_eq!(on("24.11", partial), [(Error, Check::GpuCores)]);
+    let alternating = "Name=gpu File=/dev/nvidia[0-3] CPUs=0,2,4,60,62";
+    assert_eq!(on("22.05", alternating), [(Error, Check::GpuCores)]);
     assert_eq!(on("22.05", "AutoDetect=nvml"), []);
     assert_eq!(on("24.11", "AutoDetect=nvml"), [(Error, Check::GpuCores)]);
+}
+
+#[test]
+fn a_line_with_cpus_alone_has_no_socket_for_cores_to_name_from_25_11() {
+    let conf = "GresTypes=gpu\nNodeName=g1 CPUs=128 RealMemory=500000 Gres=gpu:4";
+    let gres_conf = "Name=gpu File=/dev/nvidia[0-1] Cores=0-63\nName=gpu File=/dev/nvidia[2-3]";
+    let on = |version| audit_for(version, conf, gres_conf, &fleet(&[("g1", &icelake_a100())]));
+    assert_eq!(on("24.11").errors, 0);
+    assert_eq!(verdicts(&on("26.05")), [(Error, Check::GpuCores), (Warning, Check::Cpus)]);
+    assert!(!on("26.05").findings[0].corrected[0].contains("Cores="));
 }
 
 #[test]

@@ -56,6 +56,7 @@ fn what_slurm_would_refuse_is_refused_with_its_place() {
         ("NodeName=DEFAULT RealMemory=256G\nNodeName=n", "slurm.conf:1: RealMemory takes a whole"),
         ("NodeName=n CPUs=70000", "slurm.conf:1: CPUs takes a whole number up to 65535"),
         ("NodeName=n RealMemroy=1", "slurm.conf:1: Slurm has no key RealMemroy: write RealMemory"),
+        ("NodeName=\"n CPUs=2\"", "slurm.conf:1: \"CPUs=2\" is no node's name"),
         ("NodeName=n Features=a, b", "slurm.conf:1: \"b\" is not Key=Value"),
     ];
     for (conf, message) in refusals {
