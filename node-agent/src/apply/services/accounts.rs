@@ -1,0 +1,114 @@
+//! Keeps the cluster's Slurm accounts as declared, without ending any job.
+
+use std::{
+    fs,
+    process::{Command, Stdio},
+};
+
+use anyhow::{Context, Result, ensure};
+use muster_proto::v1::{Accounting, Membership};
+use prost::Message;
+
+use super::associations::{ASSOCIATION_FORMAT, Books, MARK};
+use crate::apply::{
+    files,
+    machine::Machine,
+    own_account, programs,
+    steps::{Blobs, Holds, Step},
+};
+
+const DEADLINE_SECONDS: &str = "60";
+/// Holds the digest of the accounts that were last put in place.
+const DONE: &str = "accounts.done";
+
+/// It follows slurmctld, which tells slurmdbd of the cluster and that GPUs are counted.
+pub const SLURM_ACCOUNTS: Step = Step {
+    name: "slurm-accounts",
+    changes_host: false,
+    holds: Holds::Nothing,
+    apply: keep_accounts,
+    release: |machine| files::remove(&machine.paths.own.join(DONE)),
+};
+
+fn keep_accounts(machine: &mut Machine, member: &Membership, _: &Blobs) -> Result<()> {
+    let Some(accounting) = super::accounting(member) else { return Ok(()) };
+    let mut wanted = Accounting { slurmdbd: None, accounts: accounting.accounts.clone() };
+    if let Some(of_login_user) = wanted.accounts.last_mut().filter(|_| !machine.managed) {
+        // Here the cluster's checks run as the agent.
+        of_login_user.users = vec![own_account()?.name];
+    }
+    let (done, digest) =
+        (machine.paths.own.join(DONE), muster_proto::digest(&wanted.encode_to_vec()));
+    match reconcile(machine, &member.cluster, &wanted) {
+        Ok(()) => files::replace(&done, digest.as_bytes(), 0o600, None).map(drop),
+        // Nothing new was asked for, so slurmdbd's absence is no reason to wait.
+        Err(error) if fs::read_to_string(&done).is_ok_and(|it| it == digest) => {
+            tracing::warn!("cannot look over the accounts: {error:#}");
+            Ok(())
+        }
+        Err(error) => Err(error.context("Slurm's accounts")),
+    }
+}
+
+fn reconcile(machine: &Machine, cluster: &str, wanted: &Accounting) -> Result<()> {
+    let sacctmgr = |words: &str| run(machine, "sacctmgr", &format!("-i -n -P {words}"));
+    let associations =
+        sacctmgr(&format!("show association WOPLimits cluster={cluster} {ASSOCIATION_FORMAT}"))?;
+    ensure!(!associations.trim().is_empty(), "slurmctld has not yet reached slurmdbd");
+    let books = Books::read(
+        &sacctmgr("show account format=Account,Organization")?,
+        &associations,
+        &sacctmgr(&format!("show user cluster={cluster} format=User,DefaultAccount"))?,
+    );
+    let changes = books.changes(cluster, &wanted.accounts);
+    for command in &changes.commands {
+        tracing::info!("sacctmgr {command}");
+        sacctmgr(command)?;
+    }
+    if let Err(error) = delete_idle(machine, cluster, &changes.unwanted) {
+        tracing::warn!("closed accounts stay for now: {error:#}");
+    }
+    ensure!(
+        changes.taken.is_empty(),
+        "Muster did not make {0}: choose another name, or hand it over with `sacctmgr modify \
+         account {0} set Organization={MARK}`",
+        changes.taken.join(",")
+    );
+    Ok(())
+}
+
+/// Slurm cancels the jobs of an association that is deleted. These are closed, so they get no more.
+fn delete_idle(machine: &Machine, cluster: &str, unwanted: &[(String, String)]) -> Result<()> {
+    if unwanted.is_empty() {
+        return Ok(());
+    }
+    let jobs = run(machine, "squeue", "--all --noheader --format=%a|%u")?;
+    let jobs: Vec<_> = jobs.lines().filter_map(|line| line.split_once('|')).collect();
+    for (account, user) in unwanted {
+        if jobs.iter().any(|job| job.0 == account && (user.is_empty() || job.1 == user)) {
+            continue;
+        }
+        let what = match &**user {
+            "" => format!("account where name={account}"),
+            user => format!("user where name={user} account={account}"),
+        };
+        // Slurm keeps a user's default account for as long as they have another.
+        if let Err(error) = run(machine, "sacctmgr", &format!("-i delete {what} cluster={cluster}"))
+        {
+            tracing::warn!("{error:#}");
+        }
+    }
+    Ok(())
+}
+
+fn run(machine: &Machine, program: &str, words: &str) -> Result<String> {
+    let mut command = Command::new("timeout");
+    programs::hide_own_environment(&mut command);
+    command.arg(DEADLINE_SECONDS).arg(programs::find(program, "slurm-client")?);
+    command.args(words.split(' ')).env("SLURM_CONF", machine.paths.config.join("slurm.conf"));
+    let output = command.stdin(Stdio::null()).output().context("cannot run timeout")?;
+    let [said, complaint] = [&output.stdout, &output.stderr].map(|it| String::from_utf8_lossy(it));
+    let why = complaint.lines().chain(said.lines()).next().unwrap_or("no answer in time");
+    ensure!(output.status.success(), "{program} {words:.100}: {}", why.trim());
+    Ok(said.into_owned())
+}

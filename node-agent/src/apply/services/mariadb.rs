@@ -1,0 +1,120 @@
+//! A MariaDB of the cluster's own, on loopback. It shares no file, port or unit with one that the
+//! machine may run for others.
+
+use std::{
+    fs,
+    os::unix::process::CommandExt,
+    path::{Path, PathBuf},
+    process::{Command, Stdio},
+};
+
+use anyhow::{Context, Result, ensure};
+use muster_proto::v1::{AccountingDatabase, Membership};
+
+use crate::apply::{
+    daemons::{Daemon, Ready, systemctl},
+    files::{self, Owner},
+    machine::Machine,
+    own_account, programs,
+};
+
+const PACKAGE: &str = "mariadb-server";
+const UNIT: &str = "muster-mariadb.service";
+/// The part of a profile's `storage` that is the head's.
+const HEAD_FOLDER: &str = "/srv/muster/head";
+const FOLDER: &str = "accounting";
+
+/// What slurmdbd asks for. The pool takes memory only as it fills.
+const TUNING: [&str; 4] = [
+    "--innodb-buffer-pool-size=4G",
+    "--innodb-log-file-size=64M",
+    "--innodb-lock-wait-timeout=900",
+    "--max-allowed-packet=16M",
+];
+
+/// Where the data lies on a head without `storage`.
+pub fn local_folder(machine: &Machine) -> PathBuf {
+    machine.paths.state.join(FOLDER)
+}
+
+/// Returns how slurmdbd reaches it.
+pub fn run(machine: &mut Machine, member: &Membership, port: u32) -> Result<AccountingDatabase> {
+    let program = programs::find("mariadbd", PACKAGE)?;
+    let owner = machine.account("slurm")?;
+    let folder = match member.site.as_ref().and_then(|site| site.storage.as_ref()) {
+        Some(_) => Path::new(HEAD_FOLDER).join(FOLDER),
+        None => local_folder(machine),
+    };
+    files::make_dir(&folder, 0o700, owner)?;
+    let data = folder.join("data");
+    if !data.try_exists()? {
+        install(&data, owner)?;
+    }
+
+    // Whoever holds the munge key can already tell slurmdbd anything.
+    let password = muster_proto::digest(&[b"mariadb", &member.munge_key[..]].concat());
+    let grant = format!(
+        "CREATE OR REPLACE USER slurm@'127.0.0.1' IDENTIFIED BY '{password}';\n\
+         GRANT ALL ON slurm.* TO slurm@'127.0.0.1';\n"
+    );
+    let (run, log) = (machine.paths.run.clone(), machine.paths.log.join("slurm-mariadb.log"));
+    machine.write(&run.join("mariadb.sql"), grant.as_bytes(), 0o600, owner)?;
+
+    let user = if machine.managed { "slurm".to_owned() } else { own_account()?.name };
+    let own = format!(
+        "--no-defaults --user={user} --datadir={} --bind-address=127.0.0.1 --port={port} \
+         --skip-name-resolve --socket={run}/mariadb.socket --pid-file={run}/mariadb.pid \
+         --init-file={run}/mariadb.sql --log-error={}",
+        data.display(),
+        log.display(),
+        run = run.display(),
+    );
+    let args: Vec<_> = own.split(' ').chain(TUNING).map(str::to_owned).collect();
+    if machine.systemd {
+        write_unit(machine, &program, &args)?;
+    }
+    machine.keep_running(&Daemon {
+        name: "mariadbd",
+        packages: PACKAGE,
+        unit: UNIT,
+        shared: false,
+        fingerprint: muster_proto::digest((args.concat() + &password).as_bytes()),
+        args,
+        user: Some("slurm"),
+        ready: Ready::Port(port.try_into()?),
+        log: Some(log),
+    })?;
+    let [host, name, user] = ["127.0.0.1", "slurm", "slurm"].map(str::to_owned);
+    Ok(AccountingDatabase { host, port, name, user, password })
+}
+
+/// A folder is named `data` only once it is whole.
+fn install(data: &Path, owner: Option<Owner>) -> Result<()> {
+    let partial = data.with_extension("partial");
+    files::remove(&partial)?;
+    let mut command = Command::new(programs::find("mariadb-install-db", PACKAGE)?);
+    command.args(["--no-defaults", "--skip-test-db", "--skip-name-resolve", TUNING[1]]);
+    command.arg(format!("--datadir={}", partial.display())).current_dir("/").stdin(Stdio::null());
+    programs::hide_own_environment(&mut command);
+    command.env("PATH", programs::search_path());
+    if let Some(Owner { uid, gid }) = owner {
+        command.uid(uid).gid(gid);
+    }
+    let output = command.output().context("cannot run mariadb-install-db")?;
+    let complaint = String::from_utf8_lossy(&output.stderr).trim().replace('\n', "; ");
+    ensure!(output.status.success(), "mariadb-install-db failed: {complaint}");
+    Ok(fs::rename(partial, data)?)
+}
+
+fn write_unit(machine: &mut Machine, program: &Path, args: &[String]) -> Result<()> {
+    let unit = format!(
+        "[Unit]\nDescription=MariaDB for Slurm's accounting\nBefore=slurmdbd.service\n\
+         After=remote-fs.target\n\n[Service]\nUser=slurm\nLimitNOFILE=32768\nExecStart={} {}\n",
+        program.display(),
+        args.join(" ")
+    );
+    if machine.write(&Path::new("/etc/systemd/system").join(UNIT), unit.as_bytes(), 0o644, None)? {
+        systemctl(&["daemon-reload"])?;
+    }
+    Ok(())
+}

@@ -1,0 +1,74 @@
+//! slurmdbd, on the head of an auth domain's first cluster.
+
+use std::time::Duration;
+
+use anyhow::{Result, bail, ensure};
+use muster_proto::v1::{AccountingDatabase, Membership};
+
+use super::mariadb;
+use crate::apply::{
+    daemons::{Daemon, Ready, last_complaint, tail},
+    files,
+    machine::Machine,
+    own_account,
+    process::{is_listening, wait_until},
+    steps::{Blobs, Holds, Step},
+};
+
+const PATIENCE: Duration = Duration::from_secs(10);
+
+/// It holds nothing back: once slurmctld has met slurmdbd, it starts and runs jobs without it.
+pub const SLURMDBD: Step = Step {
+    name: "slurmdbd",
+    changes_host: false,
+    holds: Holds::Nothing,
+    apply: run_slurmdbd,
+    release: |machine| files::remove(&mariadb::local_folder(machine)),
+};
+
+fn run_slurmdbd(machine: &mut Machine, member: &Membership, _: &Blobs) -> Result<()> {
+    let Some(wanted) = super::accounting(member).and_then(|it| it.slurmdbd.as_ref()) else {
+        return Ok(());
+    };
+    ensure!(machine.held < Holds::SlurmdAndSlurmctld, "slurmdbd starts after that");
+    let AccountingDatabase { host, port, name, user, password } = match &wanted.database {
+        Some(database) => database.clone(),
+        None => mariadb::run(machine, member, wanted.port + 1)?,
+    };
+    let slurm_user = if machine.managed { "slurm".to_owned() } else { own_account()?.name };
+    let log = machine.paths.log.join("slurmdbd.log");
+    let conf = format!(
+        "# Written by Muster. Edits here are overwritten.\n\
+         DbdHost=localhost\nDbdPort={}\nSlurmUser={slurm_user}\nParameters=PreserveCaseUser\n\
+         AuthType=auth/munge\nAuthInfo=socket={}\nPidFile={}/slurmdbd.pid\nLogFile={}\n\
+         StorageType=accounting_storage/mysql\nStorageHost={host}\nStoragePort={port}\n\
+         StorageLoc={name}\nStorageUser={user}\nStoragePass={password}\n",
+        wanted.port,
+        machine.paths.munge_socket.display(),
+        machine.paths.run.display(),
+        log.display(),
+    );
+    let path = machine.paths.config.join("slurmdbd.conf");
+    machine.write(&path, conf.as_bytes(), 0o600, machine.account("slurm")?)?;
+    let daemon = Daemon {
+        name: "slurmdbd",
+        packages: "slurmdbd",
+        unit: "slurmdbd.service",
+        shared: false,
+        args: vec!["-D".to_owned()],
+        user: Some("slurm"),
+        fingerprint: muster_proto::digest(conf.as_bytes()),
+        // It listens only once it has its database, which it tries to reach without end.
+        ready: Ready::AtOnce,
+        log: Some(log.clone()),
+    };
+    let patience = if machine.is_current(&daemon) { Duration::ZERO } else { PATIENCE };
+    machine.keep_running(&daemon)?;
+    let own_port = wanted.port.try_into()?;
+    wait_until(patience, || is_listening(own_port) || !machine.is_current(&daemon));
+    if !is_listening(own_port) {
+        let said = tail(&log).as_deref().and_then(last_complaint);
+        bail!("slurmdbd does not answer yet: {}", said.as_deref().unwrap_or("it is starting"));
+    }
+    Ok(())
+}
