@@ -150,7 +150,14 @@ impl Lab {
         }
     }
 
-    /// A host whose agent has not been started. Unless `managed`, it runs as `PLAIN_USER`.
+    /// A host whose agent runs as `PLAIN_USER`, without --manage-host.
+    pub fn add_unmanaged(&mut self, name: &str, machine: &Machine) -> &Host {
+        let host = self.add_stopped(name, machine, false);
+        host.start_agent();
+        host
+    }
+
+    /// A host whose agent has not been started.
     pub fn add_stopped(&mut self, name: &str, machine: &Machine, managed: bool) -> &Host {
         self.hosts.push(Host::boot(self, name, machine, managed));
         // In place of a site's DNS, which Slurm needs wherever Muster does not write /etc/hosts.
