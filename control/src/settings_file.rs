@@ -6,13 +6,15 @@ use std::{
     ffi::OsString,
     fs::File,
     io::Read,
-    path::{Path, PathBuf},
+    path::{self, Path, PathBuf},
 };
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::{Arg, ArgAction, ArgMatches, Command, error::ErrorKind, parser::ValueSource};
 use muster_plan::resources::suggestion;
 use toml::{Spanned, Value};
+
+use crate::{server::DEFAULT_STATE_DIR, store::sqlite};
 
 const PACKAGED: &str = "/etc/muster/server.toml";
 const MAX_BYTES: u64 = 1 << 20;
@@ -33,11 +35,25 @@ pub fn add_to(mut argv: Vec<OsString>, program: &Command) -> Result<Vec<OsString
     let Some((name, given)) = matches.as_ref().and_then(ArgMatches::subcommand) else {
         return Ok(argv);
     };
-    let path = match given.try_get_one::<PathBuf>("settings") {
-        Ok(Some(path)) => path,
-        Ok(None) if !is_given(given, "state_dir") && Path::new(PACKAGED).exists() => {
-            Path::new(PACKAGED)
+    let Ok(named) = given.try_get_one::<PathBuf>("settings") else { return Ok(argv) };
+    let cli_config = given.try_get_one::<PathBuf>("config").ok().flatten();
+    if name == "serve" && cli_config.is_some() {
+        let is_typed = given.value_source("config") == Some(ValueSource::CommandLine);
+        ensure!(!is_typed, "--config is for clients: give the server's settings with --settings");
+    }
+    // An admin.toml tells which control plane is meant, if it lies in its state directory.
+    let config_dir =
+        cli_config.and_then(|config| Some(path::absolute(config).ok()?.parent()?.to_owned()));
+    let meant = config_dir
+        .filter(|dir| ["backup", "doctor"].contains(&name) && dir.join(sqlite::FILE).exists());
+    let path = match (named, meant) {
+        (Some(path), _) => path,
+        _ if is_given(given, "state_dir") => return Ok(argv),
+        (None, Some(dir)) if dir != Path::new(DEFAULT_STATE_DIR) => {
+            argv.extend(["--state-dir".into(), dir.into()]);
+            return Ok(argv);
         }
+        _ if Path::new(PACKAGED).exists() => Path::new(PACKAGED),
         _ => return Ok(argv),
     };
     let subcommand = |name| program.find_subcommand(name).context("no such subcommand");

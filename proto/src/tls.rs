@@ -24,6 +24,8 @@ use tonic::transport::{Channel, Endpoint};
 pub const SERVER_NAME: &str = "control.muster.internal";
 pub const DEFAULT_PORT: u16 = 7443;
 pub const ALPN: &[u8] = b"h2";
+/// Offered beside [`ALPN`] and never chosen. It lets the server queue a node behind an admin.
+pub const NODE_ALPN: &[u8] = b"muster-node";
 
 /// Long enough to wait out the queue of a whole fleet that boots at once.
 const DIAL_TIMEOUT: Duration = Duration::from_secs(20);
@@ -93,17 +95,23 @@ pub async fn connect(
     trust: Trust,
     identity: Option<Identity>,
 ) -> Result<Channel, DialError> {
-    Ok(dial(addresses, trust, identity).await?.channel)
+    Ok(dial(addresses, client_config(trust, identity)?).await?.channel)
 }
 
-pub async fn dial(
+pub async fn connect_as_node(
     addresses: &[String],
     trust: Trust,
     identity: Option<Identity>,
 ) -> Result<Connection, DialError> {
+    let mut config = client_config(trust, identity)?;
+    config.alpn_protocols.push(NODE_ALPN.to_vec());
+    dial(addresses, config).await
+}
+
+async fn dial(addresses: &[String], config: ClientConfig) -> Result<Connection, DialError> {
     let addresses: Arc<[String]> =
         addresses.iter().map(|address| with_port(address)).collect::<Result<_, _>>()?;
-    let connector = TlsConnector::from(Arc::new(client_config(trust, identity)?));
+    let connector = TlsConnector::from(Arc::new(config));
 
     // The first connection is made here, because tonic would bury its error.
     let (stream, local_address) = first_to_answer(&addresses, &connector).await?;

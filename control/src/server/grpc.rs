@@ -1,31 +1,41 @@
 //! gRPC over TLS, and the gate that every request passes before its body is read.
 
-use std::{net::IpAddr, sync::Arc, time::Duration};
+use std::{
+    net::IpAddr,
+    pin::Pin,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
 
 use axum::{
+    Router,
     extract::{Request, State},
     middleware::{self, Next},
     response::Response,
+    routing::post,
 };
 use hyper::server::conn::http2;
 use hyper_util::{
     rt::{TokioExecutor, TokioIo, TokioTimer},
     service::TowerToHyperService,
 };
-use muster_proto::{
-    tls,
-    v1::{agent_server::AgentServer, enrollment_server::EnrollmentServer},
-};
+use muster_proto::{tls, v1::enrollment_server::EnrollmentServer};
 use rustls::{
     RootCertStore, ServerConfig,
     server::{NoServerSessionStorage, WebPkiClientVerifier},
 };
-use tokio::{net::TcpListener, time::timeout};
-use tokio_rustls::TlsAcceptor;
+use tokio::{
+    net::{TcpListener, TcpStream},
+    time::timeout,
+};
+use tokio_rustls::server::TlsStream;
 use tonic::{Status, service::Routes};
 use tower::ServiceExt;
 
-use super::{Control, listen};
+use super::{Control, admission::Admission, listen, session};
 use crate::{
     api::{self, Grpc},
     ca::NodeKey,
@@ -34,11 +44,12 @@ use crate::{
 
 const PING_INTERVAL: Duration = Duration::from_secs(30);
 const PING_TIMEOUT: Duration = Duration::from_secs(20);
+/// Time enough to enrol. A peer that has shown no credential by then gives its socket back.
+const STRANGER_TIMEOUT: Duration = Duration::from_secs(60);
 const MAX_STREAMS: u32 = 64;
 /// The largest facts, and a CSR.
 const MAX_ENROLL_BYTES: usize = (1 << 20) + (16 << 10);
-/// A head's report on the largest cluster.
-const MAX_AGENT_BYTES: usize = 32 << 20;
+const SESSION: &str = "/muster.v1.Agent/Session";
 
 /// The far end of a connection.
 #[derive(Clone)]
@@ -46,6 +57,7 @@ pub struct Peer {
     pub address: IpAddr,
     /// From a certificate of our CA. Whether it is revoked is decided at each use.
     pub key: Option<Arc<NodeKey>>,
+    is_known: Arc<AtomicBool>,
 }
 
 impl Peer {
@@ -55,42 +67,61 @@ impl Peer {
 }
 
 pub async fn serve(control: Arc<Control>, listener: TcpListener) -> anyhow::Result<()> {
-    let acceptor = acceptor(&control)?;
+    let admission = Arc::new(Admission::new(tls_config(&control)?));
     let grpc = Grpc(control.clone());
-    let routes = Routes::default()
-        .add_service(
-            EnrollmentServer::new(grpc.clone()).max_decoding_message_size(MAX_ENROLL_BYTES),
-        )
-        .add_service(AgentServer::new(grpc.clone()).max_decoding_message_size(MAX_AGENT_BYTES));
-    let router = (api::add_services(routes, &grpc).into_axum_router())
+    let enrollment =
+        EnrollmentServer::new(grpc.clone()).max_decoding_message_size(MAX_ENROLL_BYTES);
+    let router = (api::add_services(Routes::new(enrollment), &grpc).into_axum_router())
+        .route(SESSION, post(session::serve).with_state(control.clone()))
         .layer(middleware::from_fn_with_state(control, gate))
         .with_state(());
 
     listen::accept_forever(listener, |stream, peer| {
-        let (acceptor, router) = (acceptor.clone(), router.clone());
+        let (admission, router) = (admission.clone(), router.clone());
         async move {
-            let stream = timeout(listen::HANDSHAKE_TIMEOUT, acceptor.accept(stream)).await??;
-            let certificate = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
-            let key = certificate.map(NodeKey::from_certificate).transpose()?.map(Arc::new);
-            let peer = Peer { address: peer.ip().to_canonical(), key };
-            let service = router.map_request(move |mut request: http::Request<_>| {
-                request.extensions_mut().insert(peer.clone());
-                request
+            // Boxed, so that the task does not keep the handshake's memory for its whole life.
+            let opening = Box::pin(async {
+                let stream =
+                    timeout(listen::HANDSHAKE_TIMEOUT, admission.handshake(stream)).await??;
+                speak_http(stream, peer.ip(), router)
             });
-            http2::Builder::new(TokioExecutor::new())
-                .timer(TokioTimer::new())
-                .keep_alive_interval(PING_INTERVAL)
-                .keep_alive_timeout(PING_TIMEOUT)
-                .max_concurrent_streams(MAX_STREAMS)
-                .serve_connection(TokioIo::new(stream), TowerToHyperService::new(service))
-                .await?;
-            Ok(())
+            let (mut connection, is_known) = opening.await?;
+            match timeout(STRANGER_TIMEOUT, &mut connection).await {
+                Ok(ended) => Ok(ended?),
+                Err(_) if is_known.load(Ordering::Relaxed) => Ok(connection.await?),
+                Err(_) => anyhow::bail!("it has shown no credential"),
+            }
         }
     })
     .await
 }
 
-fn acceptor(control: &Control) -> anyhow::Result<TlsAcceptor> {
+type Connection = Pin<Box<dyn Future<Output = hyper::Result<()>> + Send>>;
+
+/// The flag rises once the peer has shown a credential.
+fn speak_http(
+    stream: TlsStream<TcpStream>,
+    address: IpAddr,
+    router: Router,
+) -> anyhow::Result<(Connection, Arc<AtomicBool>)> {
+    let certificate = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
+    let key = certificate.map(NodeKey::from_certificate).transpose()?.map(Arc::new);
+    let is_known = Arc::new(AtomicBool::new(key.is_some()));
+    let peer = Peer { address: address.to_canonical(), key, is_known: is_known.clone() };
+    let service = router.map_request(move |mut request: http::Request<_>| {
+        request.extensions_mut().insert(peer.clone());
+        request
+    });
+    let connection = http2::Builder::new(TokioExecutor::new())
+        .timer(TokioTimer::new())
+        .keep_alive_interval(PING_INTERVAL)
+        .keep_alive_timeout(PING_TIMEOUT)
+        .max_concurrent_streams(MAX_STREAMS)
+        .serve_connection(TokioIo::new(stream), TowerToHyperService::new(service));
+    Ok((Box::pin(connection), is_known))
+}
+
+fn tls_config(control: &Control) -> anyhow::Result<ServerConfig> {
     let mut roots = RootCertStore::empty();
     roots.add(control.ca.der.clone())?;
     // Enrolment and API keys come without a certificate.
@@ -105,20 +136,21 @@ fn acceptor(control: &Control) -> anyhow::Result<TlsAcceptor> {
     config.alpn_protocols = vec![tls::ALPN.to_vec()];
     config.session_storage = Arc::new(NoServerSessionStorage {});
     config.send_tls13_tickets = 0;
-    Ok(Arc::new(config).into())
+    Ok(config)
 }
 
 async fn gate(State(control): State<Arc<Control>>, mut request: Request, next: Next) -> Response {
     let is_node = request.extensions().get::<Peer>().is_some_and(|peer| peer.key.is_some());
     let refusal = match request.uri().path() {
         "/muster.v1.Enrollment/Enroll" => return next.run(request).await,
-        "/muster.v1.Agent/Session" if is_node => return next.run(request).await,
-        "/muster.v1.Agent/Session" => {
-            Error::Unauthenticated("a session needs a node's certificate".to_owned())
-        }
+        SESSION if is_node => return next.run(request).await,
+        SESSION => Error::Unauthenticated("a session needs a node's certificate".to_owned()),
         _ if is_node => Error::Denied("a node's certificate opens only its own session".to_owned()),
         _ => match authenticate(&control, request.headers()).await {
             Ok(caller) => {
+                if let Some(peer) = request.extensions().get::<Peer>() {
+                    peer.is_known.store(true, Ordering::Relaxed);
+                }
                 request.extensions_mut().insert(caller);
                 return next.run(request).await;
             }

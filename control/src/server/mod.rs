@@ -1,6 +1,8 @@
 //! Starts and stops the control plane: the store, the CA, the listener and the executors.
 
+mod admission;
 mod enroll;
+mod frames;
 mod grpc;
 mod hearsay;
 pub mod listen;

@@ -35,7 +35,7 @@ pub struct Settings {
     #[arg(long, value_name = "LEVEL", env = "MUSTER_LOG_LEVEL", default_value = "info")]
     pub log_level: Level,
     /// json gives one object a line
-    #[arg(long, value_name = "FORMAT", default_value = "text")]
+    #[arg(long, value_name = "FORMAT", default_value = "text", ignore_case = true)]
     pub log_format: LogFormat,
 }
 

@@ -2,7 +2,6 @@
 
 use std::{
     collections::{HashMap, HashSet},
-    pin::Pin,
     sync::{
         Arc,
         atomic::{AtomicU64, Ordering},
@@ -10,20 +9,24 @@ use std::{
     time::Duration,
 };
 
+use axum::{Extension, body::Body, extract::State, response::Response};
 use muster_proto::v1::{
-    AgentMessage, ControlMessage, ExecRequest, ExecResult, Welcome, agent_message::Kind as Up,
-    agent_server::Agent, control_message::Kind as Down,
+    ControlMessage, ExecRequest, ExecResult, Welcome, agent_message::Kind as Up,
+    control_message::Kind as Down,
 };
 use tokio::{
     sync::{mpsc, oneshot},
     time::timeout,
 };
-use tokio_stream::{Stream, wrappers::ReceiverStream};
-use tonic::{Request, Response, Status, Streaming};
+use tonic::Status;
 
-use super::{Control, grpc::Peer, hearsay};
+use super::{
+    Control,
+    frames::{self, Incoming},
+    grpc::Peer,
+    hearsay,
+};
 use crate::{
-    api::Grpc,
     ca::NodeKey,
     clock,
     error::{Error, Result},
@@ -51,63 +54,64 @@ impl Drop for Presence {
     }
 }
 
-#[tonic::async_trait]
-impl Agent for Grpc {
-    type SessionStream = Pin<Box<dyn Stream<Item = Result<ControlMessage, Status>> + Send>>;
+/// The RPC `Agent.Session`.
+pub async fn serve(
+    State(control): State<Arc<Control>>,
+    Extension(peer): Extension<Peer>,
+    body: Body,
+) -> Response {
+    Box::pin(open(control, peer, Incoming::new(body))).await.unwrap_or_else(Status::into_http)
+}
 
-    async fn session(
-        &self,
-        request: Request<Streaming<AgentMessage>>,
-    ) -> Result<Response<Self::SessionStream>, Status> {
-        static LAST_ID: AtomicU64 = AtomicU64::new(0);
-        let Peer { address, key } = Peer::of(&request);
-        let key = key.ok_or_else(sessions::not_enrolled)?;
-        let mut incoming = request.into_inner();
-        let first = timeout(HELLO_TIMEOUT, incoming.message()).await;
-        let Some(AgentMessage { kind: Some(Up::Hello(hello)) }) = first.unwrap_or(Ok(None))? else {
-            return Err(Status::failed_precondition("a session must open with a Hello"));
-        };
-        let greeting = hearsay::greeting(hello)?;
+async fn open(
+    control: Arc<Control>,
+    peer: Peer,
+    mut incoming: Incoming,
+) -> Result<Response, Status> {
+    static LAST_ID: AtomicU64 = AtomicU64::new(0);
+    let Peer { address, key, .. } = peer;
+    let key = key.ok_or_else(sessions::not_enrolled)?;
+    let first = timeout(HELLO_TIMEOUT, incoming.message()).await.unwrap_or(Ok(None))?;
+    let Some(Up::Hello(hello)) = first.and_then(|message| message.kind) else {
+        return Err(Status::failed_precondition("a session must open with a Hello"));
+    };
+    let greeting = hearsay::greeting(hello)?;
 
-        let id = LAST_ID.fetch_add(1, Ordering::Relaxed);
-        let presence = Presence { control: self.0.clone(), key: key.clone(), id };
-        let opened = self
-            .0
-            .hub
-            .write(move |state| state.open_session(id, &key.digest, address, greeting))
-            .await?;
-        let (outgoing, sent) = mpsc::channel(1);
-        let mut session =
-            Session { presence, opened, outgoing, carried: HashSet::new(), execs: HashMap::new() };
-        tokio::spawn(async move {
-            if let Err(error) = session.run(incoming).await {
-                tracing::debug!(node = %session.opened.name, "session ended: {error}");
-                drop(session.presence);
-                timeout(SEND_TIMEOUT, session.outgoing.send(Err(error.into()))).await.ok();
-            }
-        });
-        Ok(Response::new(Box::pin(ReceiverStream::new(sent))))
-    }
+    let id = LAST_ID.fetch_add(1, Ordering::Relaxed);
+    let presence = Presence { control: control.clone(), key: key.clone(), id };
+    let opening =
+        control.hub.write(move |state| state.open_session(id, &key.digest, address, greeting));
+    let opened = opening.await?;
+    let (outgoing, sent) = mpsc::channel(1);
+    let mut session =
+        Session { presence, opened, outgoing, carried: HashSet::new(), execs: HashMap::new() };
+    tokio::spawn(async move {
+        if let Err(error) = session.run(incoming).await {
+            tracing::debug!(node = %session.opened.name, "session ended: {error}");
+            drop(session.presence);
+            timeout(SEND_TIMEOUT, session.outgoing.send(Err(error.into()))).await.ok();
+        }
+    });
+    Ok(frames::response(sent))
 }
 
 struct Session {
     presence: Presence,
     opened: Opened,
-    outgoing: mpsc::Sender<Result<ControlMessage, Status>>,
+    outgoing: mpsc::Sender<frames::Item>,
     /// The digests of the last assignment's blobs, which the agent still has.
     carried: HashSet<String>,
     execs: HashMap<u64, oneshot::Sender<ExecResult>>,
 }
 
 impl Session {
-    async fn run(&mut self, mut incoming: Streaming<AgentMessage>) -> Result<()> {
-        self.send(Down::Welcome(Welcome { unix_millis: clock::now().0 })).await?;
+    async fn run(&mut self, mut incoming: Incoming) -> Result<()> {
+        Box::pin(self.send(Down::Welcome(Welcome { unix_millis: clock::now().0 }))).await?;
         loop {
             tokio::select! {
                 message = incoming.message() => match message {
                     // Boxed, so that an idle session does not hold the memory for handling one.
-                    Ok(Some(AgentMessage { kind: Some(kind) })) => Box::pin(self.hear(kind)).await?,
-                    Ok(Some(_)) => {}
+                    Ok(Some(message)) => Box::pin(self.hear(message.kind)).await?,
                     Ok(None) => return Ok(()),
                     Err(status) => return Err(Error::Unavailable(status.message().to_owned())),
                 },
@@ -132,8 +136,8 @@ impl Session {
     }
 
     async fn send(&self, kind: Down) -> Result<()> {
-        let sent =
-            self.outgoing.send_timeout(Ok(ControlMessage { kind: Some(kind) }), SEND_TIMEOUT);
+        let message = frames::encode(&ControlMessage { kind: Some(kind) });
+        let sent = self.outgoing.send_timeout(Ok(message), SEND_TIMEOUT);
         sent.await.map_err(|_| Error::Unavailable("the agent does not read".to_owned()))
     }
 
@@ -159,7 +163,8 @@ impl Session {
         }
     }
 
-    async fn hear(&mut self, message: Up) -> Result<()> {
+    async fn hear(&mut self, message: Option<Up>) -> Result<()> {
+        let Some(message) = message else { return Ok(()) };
         let Presence { control, key, id } = &self.presence;
         let (id, name) = (*id, self.opened.name.clone());
         let news = match message {

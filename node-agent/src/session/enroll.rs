@@ -40,14 +40,15 @@ impl Session {
         trust: Trust,
         token: Option<&Credential>,
     ) -> Result<(), Setback> {
-        let channel =
-            tls::connect(&self.servers, trust, None).await.map_err(|error| match error {
+        let connection = tls::connect_as_node(&self.servers, trust, None).await.map_err(
+            |error| match error {
                 // A node that has been enrolled outlasts a stranger at its server's address.
                 DialError::WrongServer { .. } if identity.trust().is_none() => {
                     Refusal::Dial(error).into()
                 }
                 error => dial_setback(error, clock),
-            })?;
+            },
+        )?;
         let mut request = tonic::Request::new(EnrollRequest {
             token: token.map(Credential::expose).unwrap_or_default(),
             csr: identity.signing_request().map_err(Refusal::from)?,
@@ -56,14 +57,13 @@ impl Session {
         });
         request.set_timeout(ANSWER_TIMEOUT);
 
-        let response =
-            EnrollmentClient::new(channel).enroll(request).await.map_err(|status| {
-                match (is_final(status.code()), token) {
-                    (true, Some(_)) => Refusal::Token(describe(&status)).into(),
-                    (true, None) => Refusal::Removed(describe(&status)).into(),
-                    (false, _) => Setback::Passing(describe(&status)),
-                }
-            })?;
+        let response = EnrollmentClient::new(connection.channel).enroll(request).await.map_err(
+            |status| match (is_final(status.code()), token) {
+                (true, Some(_)) => Refusal::Token(describe(&status)).into(),
+                (true, None) => Refusal::Removed(describe(&status)).into(),
+                (false, _) => Setback::Passing(describe(&status)),
+            },
+        )?;
         let response = response.into_inner();
         info!(name = response.name, "enrolled");
         identity

@@ -9,7 +9,7 @@ use std::{
 };
 
 use muster_proto::{tls, v1::Certificate};
-use rcgen::{CertificateParams, KeyPair};
+use rcgen::{CertificateParams, KeyPair, PKCS_ECDSA_P256_SHA256};
 use tracing::warn;
 
 const KEY: &str = "key.pem";
@@ -60,7 +60,7 @@ impl Certified {
 
 impl Identity {
     pub fn in_memory() -> Result<Self, IdentityError> {
-        Ok(Self { key: KeyPair::generate()?, ca_bundle: None, certified: None, dir: None })
+        Ok(Self { key: new_key()?, ca_bundle: None, certified: None, dir: None })
     }
 
     /// A new key is on disk before it is first used, so that a crash cannot strand an enrolment.
@@ -70,7 +70,7 @@ impl Identity {
             Ok(pem) => KeyPair::from_pem(&String::from_utf8_lossy(&pem))
                 .map_err(|_| IdentityError::DamagedKey(path))?,
             Err(cause) if cause.kind() == io::ErrorKind::NotFound => {
-                let key = KeyPair::generate()?;
+                let key = new_key()?;
                 save(&dir, &[(KEY, &key.serialize_pem())])
                     .map_err(|cause| IdentityError::File { path, cause })?;
                 key
@@ -124,6 +124,11 @@ impl Identity {
         self.certified = Some(certified);
         Ok(())
     }
+}
+
+/// rcgen's default, P-384, costs the control plane several times as much in each handshake.
+fn new_key() -> Result<KeyPair, rcgen::Error> {
+    KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256)
 }
 
 /// Each file appears whole, with mode 0600.

@@ -42,7 +42,7 @@ impl Session {
         };
         let name = certified.name.clone();
         self.link.name.send_replace(Some(name.clone()));
-        let connection = tls::dial(&self.servers, trust, identity.for_tls())
+        let connection = tls::connect_as_node(&self.servers, trust, identity.for_tls())
             .await
             .map_err(|error| dial_setback(error, clock))?;
         let address = self.address.unwrap_or(connection.local_address).to_string();

@@ -1,4 +1,4 @@
-//! `muster backup` and `muster restore`, and the stored format of the first release.
+//! `muster backup` and `muster restore`.
 
 use std::{fs, os::unix::fs::PermissionsExt};
 
@@ -47,7 +47,7 @@ fn a_damaged_backup_is_refused_and_no_other_file_is_overwritten() {
     let key = server.state_dir().join("secret.key");
     assert_says(refused(server.local("backup").arg(key)), "is not a backup");
 
-    checked(server.local("backup").arg(&file));
+    checked(server.command("backup").arg(&file));
     let whole = fs::read(&file).unwrap();
     let mut flipped = whole.clone();
     flipped[whole.len() / 2] ^= 1;

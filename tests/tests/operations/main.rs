@@ -3,6 +3,7 @@
 mod backup;
 mod failover;
 mod faults;
+mod format;
 mod monitoring;
 mod session;
 mod starvation;

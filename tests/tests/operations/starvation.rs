@@ -76,6 +76,10 @@ async fn stalled_handshakes_a_deaf_agent_and_bad_tokens_starve_nobody() {
         stream
     };
     let stalled: Vec<_> = (0..500).map(stall).collect();
+    let mut idle = Vec::new();
+    for _ in 0..100 {
+        idle.push(connect(&server, &token, None).await);
+    }
     let _deaf = never_read(&server, &token).await;
     let (refused, mut flood) = (Arc::new(AtomicUsize::new(0)), JoinSet::new());
     for _ in 0..16 {
@@ -101,6 +105,6 @@ async fn stalled_handshakes_a_deaf_agent_and_bad_tokens_starve_nobody() {
 
     let logged = server.log().matches("enrolment refused").count();
     assert!(logged < 100, "{logged} refusals in the log: a flood could fill the disk");
-    wait_for("the stalled handshakes to be dropped", || server.metric("process_open_fds") < 200.0);
-    drop(stalled);
+    wait_for("strangers to be dropped", || server.metric("process_open_fds") < 100.0);
+    drop((stalled, idle));
 }
