@@ -3,6 +3,7 @@
 mod agent;
 mod fleet;
 mod ironic;
+mod lab;
 mod planning;
 mod report;
 mod slurmctld;
@@ -39,6 +40,8 @@ enum Benchmark {
     Storm,
     /// A cluster fills, one more node joins, and the server restarts
     Cluster,
+    /// Real agents and Slurm, from `cluster create` to `ready`
+    Lab,
 }
 
 #[tokio::main]
@@ -56,6 +59,7 @@ async fn main() -> Result<()> {
             Benchmark::Plan => planning::plan()?,
             Benchmark::Storm => fleet::storm(&args).await?,
             Benchmark::Cluster => fleet::cluster(&args).await?,
+            Benchmark::Lab => lab::run(),
         }
     }
     Ok(())
