@@ -7,7 +7,7 @@ use muster_proto::{digest, tls::SERVER_NAME, v1};
 use rcgen::{
     BasicConstraints, Certificate, CertificateParams, CertificateSigningRequestParams,
     DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair, KeyUsagePurpose,
-    PublicKeyData, SubjectPublicKeyInfo,
+    PKCS_ECDSA_P256_SHA256, PublicKeyData, SubjectPublicKeyInfo,
 };
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
 use serde::{Deserialize, Serialize};
@@ -86,7 +86,7 @@ fn params(name: &str, backdating: Duration, life: Duration) -> CertificateParams
 
 impl StoredCa {
     pub fn generate(vault: &Vault) -> anyhow::Result<Self> {
-        let key = KeyPair::generate()?;
+        let key = KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256)?;
         let name = format!("Muster CA {}", hex::encode(random::<4>()));
         let mut params = params(&name, BACKDATING, CA_LIFE);
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
@@ -126,7 +126,7 @@ impl Ca {
         &self,
         other_names: &[String],
     ) -> anyhow::Result<(Vec<CertificateDer<'static>>, PrivateKeyDer<'static>)> {
-        let key = KeyPair::generate()?;
+        let key = KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256)?;
         let mut params = params(SERVER_NAME, BACKDATING, CA_LIFE);
         let names = [&[SERVER_NAME.to_owned()], other_names].concat();
         params.subject_alt_names = CertificateParams::new(names)?.subject_alt_names;

@@ -13,7 +13,7 @@ use muster_plan::{
     resources::{Count, Role},
     units::Timestamp,
 };
-use muster_proto::v1::{Reboot, control_message::Kind};
+use muster_proto::v1::Reboot;
 
 use super::ledger::{Attempt, Cause, Stage};
 use crate::state::{State, events::Event, sessions::Request};
@@ -95,8 +95,8 @@ impl State {
             let boot_id = self.boot_id(name);
             let session = self.sessions.get(name);
             if let Some(session) = session {
-                let reboot = Kind::Reboot(Reboot { boot_id: boot_id.clone() });
-                session.requests.try_send(Request::Send(reboot)).ok();
+                let reboot = Reboot { boot_id: boot_id.clone() };
+                session.requests.try_send(Request::Reboot(reboot)).ok();
             }
             let is_connected = session.is_some();
             if self.boots.attempts.contains_key(name)

@@ -152,7 +152,7 @@ impl Session {
 
     async fn ask(&mut self, request: sessions::Request) -> Result<()> {
         match request {
-            sessions::Request::Send(kind) => self.send(kind).await,
+            sessions::Request::Reboot(order) => self.send(Down::Reboot(order)).await,
             sessions::Request::Exec(request, reply) => {
                 static LAST_ID: AtomicU64 = AtomicU64::new(0);
                 let id = LAST_ID.fetch_add(1, Ordering::Relaxed);

@@ -30,7 +30,7 @@ pub struct Session {
 /// What is asked of a node once, apart from its assignment.
 pub enum Request {
     Exec(ExecRequest, oneshot::Sender<ExecResult>),
-    Send(muster_proto::v1::control_message::Kind),
+    Reboot(muster_proto::v1::Reboot),
 }
 
 /// The stream's ends of a [`Session`].

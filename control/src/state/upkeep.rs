@@ -5,7 +5,7 @@ use muster_plan::{
     names::NodeName,
     planner::{ClusterOutlook, ClusterPlan, has_ordered_layout},
 };
-use muster_proto::v1::{self, control_message::Kind};
+use muster_proto::v1;
 use prost::Message;
 
 use super::{
@@ -45,7 +45,7 @@ impl Upkeep {
     /// The order names its boot, so sending it again does no harm.
     pub fn order_reboot(&self, session: &Session) {
         if let Some(boot_id) = self.reboot.clone() {
-            let _ = session.requests.try_send(Request::Send(Kind::Reboot(v1::Reboot { boot_id })));
+            let _ = session.requests.try_send(Request::Reboot(v1::Reboot { boot_id }));
         }
     }
 }
