@@ -251,7 +251,8 @@ impl Rendered {
             login,
             compute: group.is_some(),
             files,
-            login_limits: (login && !head).then(|| login_limits(&blueprint.login, node.hardware())),
+            login_limits: (login && (!head || blueprint.login.names_a_cap()))
+                .then(|| login_limits(&blueprint.login, node.hardware())),
             head_orders: orders.map(head_orders),
             upkeep: Some(upkeep.standing.clone()),
             services: (self.membership.services.as_ref())

@@ -145,6 +145,11 @@ impl Login {
         self.enabled.unwrap_or(self.sku.is_some())
     }
 
+    /// A head that takes logins is capped only when the profile asks for it.
+    pub fn names_a_cap(&self) -> bool {
+        self.cpus_per_user.is_some() || self.memory_per_user.is_some()
+    }
+
     pub fn user(&self) -> &str {
         self.username.as_deref().unwrap_or("muster")
     }
