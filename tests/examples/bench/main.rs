@@ -2,6 +2,7 @@
 
 mod agent;
 mod fleet;
+mod health;
 mod ironic;
 mod lab;
 mod planning;
@@ -32,6 +33,8 @@ struct Args {
 enum Benchmark {
     /// The agent's probe and its idle memory
     Agent,
+    /// From an Xid to a drain, and what health checks cost an idle worker
+    Health,
     /// `render` and `audit`
     Render,
     /// The planner, from 1,000 nodes to 65,000
@@ -55,6 +58,7 @@ async fn main() -> Result<()> {
     for benchmark in if args.benchmarks.is_empty() { all } else { &args.benchmarks } {
         match benchmark {
             Benchmark::Agent => agent::run()?,
+            Benchmark::Health => health::run()?,
             Benchmark::Render => planning::render(args.nodes)?,
             Benchmark::Plan => planning::plan()?,
             Benchmark::Storm => fleet::storm(&args).await?,

@@ -1,5 +1,7 @@
 //! A pool's MIG layout and compute mode, with real Slurm.
 
+use std::collections::BTreeSet;
+
 use muster_tests::{
     control::assert_says,
     lab::{Lab, Slurm, wait_for},
@@ -25,7 +27,16 @@ fn lab_with(slurm: Slurm, settings: &str) -> Lab {
 
 #[track_caller]
 fn expect_idle_with(lab: &Lab, gres: &str) {
-    wait_for(gres, || sinfo(lab, "n1", "%T %G") == format!("idle {gres}"));
+    let mut last = String::new();
+    wait_for(gres, || {
+        let now = sinfo(lab, "n1", "%T %G");
+        if now != last {
+            eprintln!("n1: {now}");
+            last = now;
+        }
+        let shown = last.strip_prefix("idle ").unwrap_or_default();
+        BTreeSet::from_iter(shown.split(',')) == BTreeSet::from_iter(gres.split(','))
+    });
     lab.wait_for_state("c", "ready");
 }
 
@@ -58,8 +69,8 @@ fn settings_wait_for_the_running_job_and_come_back_at_each_boot() {
     assert_eq!(lab.json("node show n1")["drift"], serde_json::json!([]));
 
     let root = lab.host("n1").root();
-    root.edit_gpus(|state| state.gpus[1].compute_mode = 0);
-    wait_for("a change by hand to be undone", || root.gpus().gpus[1].compute_mode != 0);
+    root.edit_gpus(|state| state.gpus[1].instances.clear());
+    wait_for("a change by hand to be undone", || slices(&lab) == 6);
     expect_idle_with(&lab, SLICED);
 
     reboot(&lab, "n1");

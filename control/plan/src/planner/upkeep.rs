@@ -23,16 +23,20 @@ impl ClusterPlan {
     }
 }
 
+/// Jobs may choose a compute mode of their own, so only the accepted hardware tells whether the
+/// pool's has been set.
 fn is_unset(pool: &Pool, node: &Node) -> bool {
-    !pool.has_its_mig_on(&node.observed) || !pool.has_its_compute_mode_on(&node.observed)
+    let has_mode = |hardware| pool.has_its_compute_mode_on(hardware);
+    !pool.has_its_mig_on(&node.observed) || !(has_mode(&node.observed) || has_mode(node.hardware()))
 }
 
-/// Whether the observed MIG layout is the one that was ordered, on the accepted GPUs, and so is to
-/// be accepted without an admin.
+/// Whether the accepted GPUs have newly been set as ordered, and so are to be accepted that way
+/// without an admin.
 pub fn has_ordered_layout(pool: &Pool, node: &Node) -> bool {
+    let is_set = |hardware| pool.has_its_mig_on(hardware) && pool.has_its_compute_mode_on(hardware);
     node.accepted.as_ref().is_some_and(|accepted| {
-        !pool.has_its_mig_on(accepted)
-            && pool.has_its_mig_on(&node.observed)
+        !is_set(accepted)
+            && is_set(&node.observed)
             && node.observed.incomplete().is_none()
             && node.observed.gpu_models() == accepted.gpu_models()
     })
