@@ -15,6 +15,7 @@ pub mod executors;
 pub mod facts;
 pub mod files;
 pub mod images;
+pub mod login;
 pub mod machines;
 pub mod manifest;
 pub mod metrics;

@@ -35,6 +35,9 @@ enum Command {
     /// Write the man pages into a directory
     #[command(hide = true)]
     Man { dir: PathBuf },
+    /// Send one of Slurm's mails
+    #[command(hide = true)]
+    Mail(crate::mail::Args),
     /// Answer the agent's questions about the GPUs
     #[command(hide = true)]
     Nvml {
@@ -54,6 +57,7 @@ impl Cli {
                 Ok(io::stdout().write_all(&script)?)
             }
             Command::Man { dir } => Ok(clap_mangen::generate_to(Self::command(), dir)?),
+            Command::Mail(args) => args.run(),
             Command::Facts { root } => print_facts(&root),
             Command::Nvml { root } => {
                 nvml::child::serve(&root);

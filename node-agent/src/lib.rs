@@ -4,6 +4,7 @@ pub mod apply;
 pub mod cli;
 mod health;
 pub mod links;
+mod mail;
 pub mod monitor;
 mod nvml;
 pub mod probe;

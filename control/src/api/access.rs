@@ -192,6 +192,9 @@ pub fn delete_secret(
     if let Some(user) = state.intent.resources.iter().find(uses) {
         return Err(Error::Conflict(format!("{} uses the secret {name}", user.id())));
     }
+    if let Some(cluster) = state.database_user(&name) {
+        return Err(Error::Conflict(format!("the accounting of {cluster} uses the secret {name}")));
+    }
     state.tables.secrets.remove(&name);
     record(state, caller, "secret.deleted", format!("secret {name} is deleted"))
 }

@@ -70,6 +70,8 @@ enum Command {
     Events(events::Args),
     Console(crate::console::cli::Args),
     Render(render::Args),
+    #[command(flatten)]
+    Login(crate::login::Command),
     Doctor(Box<doctor::Args>),
     Backup(backup::BackupArgs),
     Restore(backup::RestoreArgs),
@@ -126,6 +128,7 @@ impl Command {
             }
             Self::Man { dir } => Ok(clap_mangen::generate_to(Cli::command(), dir)?),
             Self::Render(args) => args.run(target).await,
+            Self::Login(command) => command.run(),
             Self::Audit(args) => args.run(target).await,
             Self::Topology(command) => command.run(target).await,
             Self::Console(args) => args.run(target).await,

@@ -230,7 +230,7 @@ impl Summary {
             ("Account", self.account.clone()),
             ("Partition", self.partition.clone()),
             ("Nodes", self.nodes.clone()),
-            (if is_pending { "Asks for" } else { "Given" }, size),
+            (if self.nodes.is_empty() { "Requested" } else { "Given" }, size),
             ("Submitted", self.submitted.replace('T', " ")),
             (if is_pending { "May start" } else { "Started" }, self.started.replace('T', " ")),
             ("Ended", self.ended.replace('T', " ")),

@@ -168,7 +168,8 @@ pub fn holdings(cluster: &Cluster) -> Result<HashMap<String, HashMap<String, Res
     let mut held = HashMap::<String, HashMap<String, Resources>>::new();
     let text = ask("scontrol", &["--details", "show", "jobs"])?;
     for record in job_records(&text).filter(|record| record.contains("JobState=RUNNING")) {
-        let partition = job_fields(record).text("Partition");
+        let line = record.lines().find(|line| line.starts_with("   Partition="));
+        let partition = Fields::of(line.unwrap_or_default()).text("Partition");
         for share in record.lines().filter(|line| line.starts_with("     Nodes=")).map(Fields::of) {
             let cpus: u64 = share.text("CPU_IDs").split(',').filter_map(range_length).sum();
             let (gpus, memory_mib) = (parse_gpus(share.text("GRES")), share.number("Mem"));

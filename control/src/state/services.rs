@@ -66,6 +66,14 @@ impl State {
         })
     }
 
+    /// A cluster whose database's password is in this secret.
+    pub fn database_user(&self, secret: &str) -> Option<&Name> {
+        self.intent.deployments.iter().find_map(|(name, deployment)| {
+            let database = deployment.profile.accounting.as_ref()?.database.as_ref()?;
+            (*database.password_secret == *secret).then_some(name)
+        })
+    }
+
     /// Refuses an intent whose changed clusters could not reach their databases.
     pub fn check_database_passwords(&self, intent: &Intent) -> Result<()> {
         for (name, deployment) in &intent.deployments {

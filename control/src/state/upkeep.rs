@@ -51,7 +51,7 @@ impl Upkeep {
 }
 
 impl State {
-    /// GPU settings that Muster ordered are not drift. Any other difference still waits for an admin.
+    /// A MIG layout that Muster ordered is not drift. Any other difference still waits for an admin.
     pub(super) fn accept_ordered_layouts(&mut self) {
         let mut ordered = Vec::new();
         for cluster in self.plan.clusters.values() {
@@ -65,7 +65,7 @@ impl State {
         }
         for name in ordered {
             if let Err(error) = self.accept_gpus(&name) {
-                tracing::error!("cannot accept the GPU settings of {name}: {error:#}");
+                tracing::error!("cannot accept the MIG layout of {name}: {error:#}");
             }
         }
     }
@@ -79,10 +79,7 @@ impl State {
         if let Some(node) = self.inventory.get_mut(name) {
             node.accepted = Some(hardware.into());
         }
-        self.add_history(
-            name,
-            vec!["the pool's GPU settings are in place, and accepted".to_owned()],
-        );
+        self.add_history(name, vec!["the pool's MIG layout is in place, and accepted".to_owned()]);
         self.refresh(name);
         Ok(())
     }

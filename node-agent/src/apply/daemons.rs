@@ -239,7 +239,7 @@ fn start_unit(daemon: &Daemon) -> Result<Option<Process>> {
     Ok(main_process(daemon.unit))
 }
 
-fn tail(path: &Path) -> Option<String> {
+pub fn tail(path: &Path) -> Option<String> {
     let mut file = File::open(path).ok()?;
     file.seek(SeekFrom::Start(file.metadata().ok()?.len().saturating_sub(4096))).ok()?;
     let mut bytes = Vec::new();

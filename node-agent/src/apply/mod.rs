@@ -14,6 +14,7 @@ mod paths;
 mod process;
 mod programs;
 mod record;
+mod services;
 mod site;
 mod slurm;
 mod steps;

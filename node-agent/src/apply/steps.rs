@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use bytes::Bytes;
 use muster_proto::v1::Membership;
 
-use super::{config, host, machine::Machine, site, slurm};
+use super::{config, host, machine::Machine, services, site, slurm};
 
 pub type Blobs = HashMap<String, Bytes>;
 
@@ -44,12 +44,15 @@ const STEPS: &[Step] = &[
     host::HOMES,
     config::FILES,
     slurm::MUNGED,
-    // What slurmctld depends on belongs here.
+    services::MAILER,
+    services::SPANK,
+    services::SLURMDBD,
     slurm::SLURMCTLD,
     super::upkeep::UPKEEP,
     slurm::SLURMD,
     host::LOGIN_LIMITS,
     host::SSHD,
+    services::SLURM_ACCOUNTS,
 ];
 
 pub fn nothing_to_release(_: &mut Machine) -> Result<()> {

@@ -3,6 +3,7 @@
 mod agent;
 mod fleet;
 mod health;
+mod free;
 mod ironic;
 mod lab;
 mod planning;
@@ -37,6 +38,8 @@ enum Benchmark {
     Health,
     /// `render` and `audit`
     Render,
+    /// `muster free` at 1,000 nodes
+    Free,
     /// The planner, from 1,000 nodes to 65,000
     Plan,
     /// A whole fleet enrols at once, and then idles
@@ -60,6 +63,7 @@ async fn main() -> Result<()> {
             Benchmark::Agent => agent::run()?,
             Benchmark::Health => health::run()?,
             Benchmark::Render => planning::render(args.nodes)?,
+            Benchmark::Free => free::run()?,
             Benchmark::Plan => planning::plan()?,
             Benchmark::Storm => fleet::storm(&args).await?,
             Benchmark::Cluster => fleet::cluster(&args).await?,

@@ -69,8 +69,8 @@ fn settings_wait_for_the_running_job_and_come_back_at_each_boot() {
     assert_eq!(lab.json("node show n1")["drift"], serde_json::json!([]));
 
     let root = lab.host("n1").root();
-    root.edit_gpus(|state| state.gpus[1].instances.clear());
-    wait_for("a change by hand to be undone", || slices(&lab) == 6);
+    root.edit_gpus(|state| state.gpus[1].compute_mode = 0);
+    wait_for("a change by hand to be undone", || root.gpus().gpus[1].compute_mode != 0);
     expect_idle_with(&lab, SLICED);
 
     reboot(&lab, "n1");

@@ -23,20 +23,19 @@ impl ClusterPlan {
     }
 }
 
-/// Jobs may choose a compute mode of their own, so only the accepted hardware tells whether the
-/// pool's has been set.
-fn is_unset(pool: &Pool, node: &Node) -> bool {
-    let has_mode = |hardware| pool.has_its_compute_mode_on(hardware);
-    !pool.has_its_mig_on(&node.observed) || !(has_mode(&node.observed) || has_mode(node.hardware()))
+fn is_unset(context: &Context, pool: &Pool, node: &Node) -> bool {
+    // Where jobs choose compute modes, each job's prolog sets its own or the pool's.
+    let jobs_set_modes = context.deployment.profile.jobs.gpu_cmode;
+    !pool.has_its_mig_on(&node.observed)
+        || !(jobs_set_modes || pool.has_its_compute_mode_on(&node.observed))
 }
 
-/// Whether the accepted GPUs have newly been set as ordered, and so are to be accepted that way
-/// without an admin.
+/// Whether the observed MIG layout is the one that was ordered, on the accepted GPUs, and so is to
+/// be accepted without an admin.
 pub fn has_ordered_layout(pool: &Pool, node: &Node) -> bool {
-    let is_set = |hardware| pool.has_its_mig_on(hardware) && pool.has_its_compute_mode_on(hardware);
     node.accepted.as_ref().is_some_and(|accepted| {
-        !is_set(accepted)
-            && is_set(&node.observed)
+        !pool.has_its_mig_on(accepted)
+            && pool.has_its_mig_on(&node.observed)
             && node.observed.incomplete().is_none()
             && node.observed.gpu_models() == accepted.gpu_models()
     })
@@ -52,7 +51,7 @@ pub(super) fn fault(
     let node = context.world.nodes.get(name)?;
     let first = |severity| node.messages(severity).next().map(str::to_owned);
     // Slices are gone after each boot, until the agent has made them again.
-    if settings.is_some_and(|pool| is_unset(pool, node)) {
+    if settings.is_some_and(|pool| is_unset(context, pool, node)) {
         return first(Severity::Fault);
     }
     // Waiting keeps slurmd from starting, but not one that runs from taking jobs.
@@ -71,7 +70,7 @@ pub(super) fn disrupt(
     for (name, member) in &cluster.members {
         if let Some(pool) = cluster.gpu_settings(member)
             && let Some(node) = context.world.nodes.get(name).filter(|it| it.progress.is_some())
-            && (is_unset(pool, node) || has_ordered_layout(pool, node))
+            && (is_unset(context, pool, node) || has_ordered_layout(pool, node))
         {
             disrupted.insert(name.clone(), "its GPU settings are changing");
         }

@@ -24,13 +24,10 @@ const UNIT: &str = "muster-mariadb.service";
 const HEAD_FOLDER: &str = "/srv/muster/head";
 const FOLDER: &str = "accounting";
 
-/// What slurmdbd asks for. The pool takes memory only as it fills.
-const TUNING: [&str; 4] = [
-    "--innodb-buffer-pool-size=4G",
-    "--innodb-log-file-size=64M",
-    "--innodb-lock-wait-timeout=900",
-    "--max-allowed-packet=16M",
-];
+const LOG_SIZE: &str = "--innodb-log-file-size=64M";
+/// What slurmdbd asks for.
+const TUNING: [&str; 3] = [LOG_SIZE, "--innodb-lock-wait-timeout=900", "--max-allowed-packet=16M"];
+const LARGEST_POOL: u64 = 4 << 30;
 
 /// Where the data lies on a head without `storage`.
 pub fn local_folder(machine: &Machine) -> PathBuf {
@@ -61,12 +58,15 @@ pub fn run(machine: &mut Machine, member: &Membership, port: u32) -> Result<Acco
     machine.write(&run.join("mariadb.sql"), grant.as_bytes(), 0o600, owner)?;
 
     let user = if machine.managed { "slurm".to_owned() } else { own_account()?.name };
+    // About an eighth of the memory, in steps so coarse that each boot gives the same.
+    let pool = (nix::sys::sysinfo::sysinfo()?.ram_total() / 8).next_power_of_two();
     let own = format!(
         "--no-defaults --user={user} --datadir={} --bind-address=127.0.0.1 --port={port} \
          --skip-name-resolve --socket={run}/mariadb.socket --pid-file={run}/mariadb.pid \
-         --init-file={run}/mariadb.sql --log-error={}",
+         --init-file={run}/mariadb.sql --log-error={} --innodb-buffer-pool-size={}",
         data.display(),
         log.display(),
+        pool.min(LARGEST_POOL),
         run = run.display(),
     );
     let args: Vec<_> = own.split(' ').chain(TUNING).map(str::to_owned).collect();
@@ -93,7 +93,7 @@ fn install(data: &Path, owner: Option<Owner>) -> Result<()> {
     let partial = data.with_extension("partial");
     files::remove(&partial)?;
     let mut command = Command::new(programs::find("mariadb-install-db", PACKAGE)?);
-    command.args(["--no-defaults", "--skip-test-db", "--skip-name-resolve", TUNING[1]]);
+    command.args(["--no-defaults", "--skip-test-db", "--skip-name-resolve", LOG_SIZE]);
     command.arg(format!("--datadir={}", partial.display())).current_dir("/").stdin(Stdio::null());
     programs::hide_own_environment(&mut command);
     command.env("PATH", programs::search_path());
