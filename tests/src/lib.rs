@@ -2,6 +2,7 @@
 
 pub mod binaries;
 pub mod bmc;
+pub mod browser;
 pub mod control;
 pub mod guests;
 pub mod lab;

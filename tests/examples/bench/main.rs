@@ -1,6 +1,7 @@
 //! The benchmarks behind docs/performance.md. Each prints rows of a table: measure, result, target.
 
 mod agent;
+mod console;
 mod fleet;
 mod health;
 mod free;
@@ -48,6 +49,8 @@ enum Benchmark {
     Cluster,
     /// Real agents and Slurm, from `cluster create` to `ready`
     Lab,
+    /// Every page of the web console
+    Console,
 }
 
 #[tokio::main]
@@ -68,6 +71,7 @@ async fn main() -> Result<()> {
             Benchmark::Storm => fleet::storm(&args).await?,
             Benchmark::Cluster => fleet::cluster(&args).await?,
             Benchmark::Lab => lab::run(),
+            Benchmark::Console => console::pages(args.nodes).await?,
         }
     }
     Ok(())

@@ -1,0 +1,105 @@
+// Every page works without this file. It adds live updates, copy buttons and keys for the map.
+
+const POLL_MILLIS = 2000;
+const COPIED_MILLIS = 1500;
+/** A page that is slow to refresh waits this many times as long before it does so again. */
+const BACK_OFF = 5;
+
+/** @param {number} millis */
+const sleep = (millis) => new Promise((wake) => setTimeout(wake, millis));
+
+/**
+ * Puts in a region's new content, unless that would take text from under the reader's selection.
+ * @param {Element} region
+ * @param {Element} fresh
+ * @returns {boolean} whether the region is now up to date
+ */
+function renew(region, fresh) {
+  const opened = [...region.querySelectorAll("details")].map((details) => details.open);
+  fresh.querySelectorAll("details").forEach((details, at) => {
+    details.open = opened[at] ?? details.open;
+  });
+  if (region.isEqualNode(fresh)) return true;
+  const selection = getSelection();
+  if (selection?.type === "Range" && selection.containsNode(region, true)) return false;
+
+  const focused = region.contains(document.activeElement) ? document.activeElement : null;
+  const controls = [...fresh.querySelectorAll("a, button, summary")];
+  const scrolled = [...region.querySelectorAll(".scroll")].map((box) => box.scrollLeft);
+  region.replaceWith(fresh);
+  fresh.querySelectorAll(".scroll").forEach((box, at) => box.scrollTo(scrolled[at] ?? 0, 0));
+  const href = focused?.getAttribute("href");
+  const twin = controls.find((it) => (href ? it.getAttribute("href") === href : it.isEqualNode(focused)));
+  if (twin instanceof HTMLElement) twin.focus({ preventScroll: true });
+  return true;
+}
+
+/** @param {HTMLElement} main */
+async function refresh(main) {
+  const tick = await fetch("/changes");
+  if (tick.status === 401) return location.reload();
+  if (!tick.ok) throw new Error(tick.statusText);
+  if ((await tick.text()) === main.dataset.tick) return;
+
+  const response = await fetch(location.href);
+  if (response.status === 404) return location.reload();
+  if (!response.ok) throw new Error(response.statusText);
+  const page = new DOMParser().parseFromString(await response.text(), "text/html");
+  const freshTick = page.querySelector("main")?.dataset.tick;
+  const renewed = [...main.querySelectorAll("[data-live]")].map((region) => {
+    const fresh = page.getElementById(region.id);
+    return !fresh || renew(region, fresh);
+  });
+  if (renewed.every(Boolean)) main.dataset.tick = freshTick;
+}
+
+/** @param {HTMLElement} main */
+async function follow(main) {
+  for (let took = 0; ; ) {
+    await sleep(Math.max(POLL_MILLIS, took * BACK_OFF));
+    if (document.hidden) continue;
+    const start = performance.now();
+    const answered = await refresh(main).then(() => true, () => false);
+    main.querySelector("#stale")?.toggleAttribute("hidden", answered);
+    took = answered ? performance.now() - start : 0;
+  }
+}
+
+/**
+ * The tile that an arrow key leads to. Tab stops once in each group, not at each of its nodes.
+ * @param {HTMLElement} tile
+ * @param {string} key
+ */
+function neighbour(tile, key) {
+  const tiles = [...(tile.parentElement?.querySelectorAll("a") ?? [])];
+  const across = tiles.filter((other) => other.offsetTop === tiles[0].offsetTop).length;
+  const step = { ArrowLeft: -1, ArrowRight: 1, ArrowUp: -across, ArrowDown: across }[key];
+  return step ? tiles[tiles.findIndex((other) => other === tile) + step] : undefined;
+}
+
+document.addEventListener("keydown", (event) => {
+  const { target, key } = event;
+  if (!(target instanceof HTMLElement) || event.altKey || event.ctrlKey || event.metaKey) return;
+  const seeks = key === "/" && !target.matches("input, textarea, select");
+  const search = seeks ? document.getElementById("search") : null;
+  const next = target.matches(".tiles a") ? (neighbour(target, key) ?? search) : search;
+  if (!next) return;
+  event.preventDefault();
+  next.focus();
+});
+
+document.addEventListener("click", async ({ target }) => {
+  const button = target instanceof Element && target.closest("[data-copy]");
+  if (!button) return;
+  await navigator.clipboard.writeText(button.previousElementSibling?.textContent ?? "");
+  button.setAttribute("aria-label", "Copied");
+  await sleep(COPIED_MILLIS);
+  button.setAttribute("aria-label", "Copy");
+});
+
+document.addEventListener("change", ({ target }) => {
+  if (target instanceof HTMLSelectElement && target.matches(".filters *")) target.form?.requestSubmit();
+});
+
+const main = document.querySelector("main");
+if (main?.dataset.tick && main.querySelector("[data-live]:not(header)")) void follow(main);

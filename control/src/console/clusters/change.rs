@@ -1,0 +1,202 @@
+//! Scaling, rolling back and deleting. Each shows what it would do before it does it.
+
+use axum::extract::{Path, Query};
+use maud::html;
+use muster_proto::v1::{
+    Cluster, DeleteClusterRequest, GetClusterRequest, GetProfileRequest, ProfileForm,
+    RollBackClusterRequest, UpdateClusterRequest,
+};
+use serde::Deserialize;
+
+use super::{
+    inputs::{self, Values},
+    path,
+};
+use crate::{
+    console::{
+        view::{
+            Icon, Page, Section,
+            fields::Field,
+            parts,
+            review::{self, APPLY, PREVIEW, STEP},
+        },
+        visit::{Answer, Visit},
+    },
+    error::{Error, Result},
+};
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Options {
+    /// Move to the profile's newest version.
+    upgrade: bool,
+}
+
+struct Subject {
+    cluster: Cluster,
+    values: Values,
+    form: ProfileForm,
+    upgrade: bool,
+}
+
+impl Subject {
+    async fn find(visit: &Visit, name: String, upgrade: bool) -> Result<Self> {
+        let detail = visit.ask(GetClusterRequest { name }).await?;
+        let cluster = detail.cluster.unwrap_or_default();
+        let version = (!upgrade).then_some(cluster.profile_version);
+        let form = visit.ask(GetProfileRequest { name: cluster.profile.clone(), version }).await?;
+        let mut values = inputs::defaults(&form);
+        values.extend(detail.inputs);
+        Ok(Self { cluster, values, form, upgrade })
+    }
+
+    fn action(&self) -> String {
+        path(&self.cluster.name, if self.upgrade { "/change?upgrade=true" } else { "/change" })
+    }
+}
+
+fn page(name: &str, title: &str) -> Page {
+    Page::within(Section::Clusters, title).under(&path(name, ""), name)
+}
+
+pub async fn show(
+    visit: Visit,
+    Path(name): Path<String>,
+    Query(options): Query<Options>,
+) -> Answer {
+    form_page(&visit, &Subject::find(&visit, name, options.upgrade).await?, None)
+}
+
+pub async fn submit(
+    visit: Visit,
+    Path(name): Path<String>,
+    Query(Options { upgrade }): Query<Options>,
+) -> Answer {
+    let subject = Subject::find(&visit, name.clone(), upgrade).await?;
+    let step = visit.typed.get(STEP);
+    if ![PREVIEW, APPLY].contains(&step) {
+        return form_page(&visit, &subject, None);
+    }
+    let (inputs, unset) = inputs::differences(&subject.form, &subject.values, &visit.typed);
+    let request = UpdateClusterRequest {
+        name: name.clone(),
+        inputs,
+        unset,
+        keep_version: !upgrade,
+        unpin: upgrade,
+        dry_run: step == PREVIEW,
+        ..Default::default()
+    };
+    match visit.ask(request).await {
+        Err(error) => form_page(&visit, &subject, Some(error)),
+        Ok(changes) if changes.dry_run => {
+            let body = html! { (review::changes(&changes)) (review::confirmation(&visit, &subject.action(), "Apply the change")) };
+            page(&name, "Preview of the change")
+                .lead("Nothing has been changed yet.")
+                .show(&visit, body)
+        }
+        Ok(_) => visit.done(vec![format!("The change to {name} is saved.")], &path(&name, "")),
+    }
+}
+
+fn form_page(visit: &Visit, subject: &Subject, error: Option<Error>) -> Answer {
+    let Subject { cluster, values, form, upgrade } = subject;
+    let (name, newest) = (&cluster.name, cluster.newest_profile_version);
+    let body = html! {
+        @if newest > cluster.profile_version {
+            .notice.info {
+                (Icon::Info)
+                @if *upgrade {
+                    p { "This change also moves " (name) " from version " (cluster.profile_version) " of its profile to version " (newest) "." }
+                } @else {
+                    p { "Its profile has a newer version. " a href=(path(name, "/change?upgrade=true")) { "Move to version " (newest) " with this change" } }
+                }
+            }
+        }
+        .columns {
+            (visit.form(&subject.action(), "stack", html! {
+                @if form.inputs.is_empty() { p.card.muted { "This profile has no inputs to change." } }
+                (inputs::sections(form, values, &visit.typed, error.as_ref()))
+                .buttons {
+                    button.primary name=(STEP) value=(PREVIEW) { "Preview the change" }
+                    a.button.quiet href=(path(name, "")) { "Cancel" }
+                }
+            }))
+            (inputs::availability(form))
+        }
+    };
+    let page = page(name, "Scale or change")
+        .lead("No change ends a job: a node leaves only once its jobs have finished.");
+    page.refused(error).show(visit, body)
+}
+
+pub async fn roll_back(visit: Visit, Path((name, revision)): Path<(String, u32)>) -> Answer {
+    let dry_run = visit.typed.get(STEP) != APPLY;
+    let changes = visit
+        .ask(RollBackClusterRequest { name: name.clone(), revision: Some(revision), dry_run })
+        .await?;
+    if !dry_run {
+        return visit
+            .done(vec![format!("{name} goes back to revision {revision}.")], &path(&name, ""));
+    }
+    let body = html! {
+        (review::changes(&changes))
+        (visit.form(&path(&name, &format!("/roll-back/{revision}")), "buttons", html! {
+            button.primary name=(STEP) value=(APPLY) { "Roll back" }
+            a.button.quiet href=(path(&name, "/history")) { "Cancel" }
+        }))
+    };
+    page(&name, &format!("Roll back to revision {revision}"))
+        .lead("Nothing has been changed yet.")
+        .show(&visit, body)
+}
+
+pub async fn delete(visit: Visit, Path(name): Path<String>) -> Answer {
+    let detail = visit.ask(GetClusterRequest { name: name.clone() }).await?;
+    let request = |dry_run| DeleteClusterRequest {
+        name: name.clone(),
+        force: visit.typed.get("force") == "true",
+        dry_run,
+    };
+    let error = match visit.typed.get(STEP) {
+        APPLY if visit.typed.get("name").trim() != name => Some(Error::Invalid(format!(
+            "type `{name}` to confirm that this is the cluster to delete"
+        ))),
+        APPLY => match visit.ask(request(false)).await {
+            Ok(_) => return visit.done(vec![format!("{name} is being deleted.")], "/clusters"),
+            Err(error) => Some(error),
+        },
+        _ => visit.ask(request(true)).await.map(|_| None)?,
+    };
+    let field = |name, label, hint| Field {
+        name,
+        label,
+        hint,
+        value: visit.typed.get(name),
+        ..Field::default()
+    };
+    let confirm = format!("Type {name} to confirm");
+    let nodes = muster_hostlist::fold(detail.members.iter().map(|member| &member.name));
+    let jobs =
+        detail.running_jobs.map_or("Unknown, since Slurm does not answer".to_owned(), |jobs| {
+            parts::number(jobs as usize)
+        });
+    let body = visit.form(&path(&name, "/delete"), "stack narrow", html! {
+        (parts::card("What will happen", html! {}, html! {
+            p.muted { "Slurm stops, the cluster's keys stop working, and its machines are cleaned and given back. This cannot be undone." }
+            dl.facts.after {
+                (parts::fact("Nodes given back", html! { @if nodes.is_empty() { "None" } @else { code { (nodes) } } }))
+                (parts::fact("Running jobs", jobs))
+            }
+        }))
+        .card.stack {
+            (field("force", "Force", "Cancels running jobs, and does not wait for a head that is offline.").switch())
+            (Field { required: true, ..field("name", &confirm, "") }.line("text"))
+        }
+        .buttons {
+            button.primary.danger name=(STEP) value=(APPLY) { "Delete cluster" }
+            a.button.quiet href=(path(&name, "")) { "Cancel" }
+        }
+    });
+    page(&name, &format!("Delete {name}")).refused(error).show(&visit, body)
+}

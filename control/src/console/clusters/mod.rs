@@ -1,0 +1,144 @@
+//! Clusters: the list, each one's tabs, and the forms that make and change them.
+
+mod change;
+mod create;
+pub mod inputs;
+mod outputs;
+mod overview;
+mod tabs;
+
+use std::sync::Arc;
+
+use axum::{Router, routing::get};
+use maud::{Markup, html};
+use muster_proto::v1::{Cluster, ListClustersRequest};
+
+use super::{
+    Console,
+    view::{Icon, Page, Section, parts},
+    visit::{Answer, Visit},
+};
+use crate::state::credentials::Scope;
+
+pub(super) fn routes() -> Router<Arc<Console>> {
+    Router::new()
+        .route("/clusters", get(list))
+        .route("/profiles/{name}/new-cluster", get(create::show).post(create::submit))
+        .route("/clusters/{name}", get(overview::show))
+        .route("/clusters/{name}/sinfo", get(tabs::sinfo))
+        .route("/clusters/{name}/outputs", get(outputs::show).post(outputs::show))
+        .route("/clusters/{name}/config", get(tabs::config))
+        .route("/clusters/{name}/history", get(tabs::history))
+        .route("/clusters/{name}/change", get(change::show).post(change::submit))
+        .route(
+            "/clusters/{name}/roll-back/{revision}",
+            get(change::roll_back).post(change::roll_back),
+        )
+        .route("/clusters/{name}/delete", get(change::delete).post(change::delete))
+}
+
+pub fn link(name: &str) -> Markup {
+    html! { a.name href=(path(name, "")) { (name) } }
+}
+
+fn path(name: &str, below: &str) -> String {
+    format!("/clusters/{name}{below}")
+}
+
+fn state_badge(cluster: &Cluster) -> Markup {
+    let mark = match cluster.state.as_str() {
+        "ready" => "ok",
+        "degraded" => "warning",
+        "failed" => "fault",
+        _ => "waiting",
+    };
+    parts::badge(mark, &cluster.state)
+}
+
+/// Whether to offer changes. The role table decides whether they are made.
+fn is_owner(visit: &Visit) -> bool {
+    !matches!(visit.caller.scope, Scope::Cluster(_))
+}
+
+async fn list(visit: Visit) -> Answer {
+    let clusters = visit.ask(ListClustersRequest {}).await?.clusters;
+    let new = html! { @if is_owner(&visit) { a.button.primary href="/profiles" { (Icon::Plus) "New cluster" } } };
+    let rows = html! {
+        @for cluster in &clusters {
+            tr {
+                td { (link(&cluster.name)) }
+                td { (state_badge(cluster)) }
+                td { (parts::number(cluster.node_count as usize)) }
+                td { (cluster.profile) span.muted { " v" (cluster.profile_version) } }
+                td { (parts::or_dash(cluster.project.as_ref())) }
+                td.muted { (parts::time(&cluster.created)) }
+                td.prose-cell { (parts::or_dash(cluster.waiting_for.first().map(|it| parts::words(it)))) }
+            }
+        }
+    };
+    let body = html! {
+        #clusters data-live {
+            @if clusters.is_empty() {
+                (parts::empty(Icon::Cluster, "No clusters yet", html! {
+                    p { "Pick a profile and say how many nodes you want. You get a Slurm cluster, its address and an SSH key." }
+                    (new)
+                }))
+            } @else {
+                .card.flush {
+                    (parts::table(&["Cluster", "State", "Nodes", "Profile", "Project", "Created (UTC)", "Waiting for"], rows))
+                }
+            }
+        }
+    };
+    let page = Page::new(Section::Clusters, "Clusters")
+        .lead("Slurm clusters, each on machines of its own.");
+    page.actions(if clusters.is_empty() {
+        html! {}
+    } else {
+        new
+    })
+    .show(&visit, body)
+}
+
+/// One tab of a cluster, named by its path.
+fn tab_page(visit: &Visit, cluster: &Cluster, current: &str, content: Markup) -> Answer {
+    let name = &cluster.name;
+    let tabs = [
+        ("", "Overview"),
+        ("/sinfo", "sinfo"),
+        ("/outputs", "Outputs"),
+        ("/config", "Config"),
+        ("/history", "History"),
+    ];
+    let actions = html! {
+        @if cluster.managed_by_git {
+            (parts::tags(["Managed by git"]))
+        } @else if is_owner(visit) {
+            @if cluster.state != "deleting" { a.button href=(path(name, "/change")) { "Scale or change" } }
+            a.button.danger href=(path(name, "/delete")) { "Delete" }
+        }
+    };
+    let body = html! {
+        nav.tabs aria-label="Cluster" {
+            @for (below, title) in tabs {
+                a href=(path(name, below)) aria-current=[(below == current).then_some("page")] { (title) }
+            }
+        }
+        (content)
+    };
+    let lead = format!(
+        "{} from the profile {}.",
+        parts::count(cluster.node_count as usize, "node"),
+        cluster.profile
+    );
+    Page::within(Section::Clusters, name)
+        .badge(state_badge(cluster))
+        .lead(&lead)
+        .actions(actions)
+        .show(visit, body)
+}
+
+async fn summary(visit: &Visit, name: &str) -> crate::error::Result<Cluster> {
+    let request = muster_proto::v1::GetClusterRequest { name: name.to_owned() };
+    Ok(visit.ask(request).await?.cluster.unwrap_or_default())
+}

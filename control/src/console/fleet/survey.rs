@@ -1,0 +1,207 @@
+//! Searching, grouping and counting the fleet.
+
+use std::collections::{BTreeMap, HashSet};
+
+use muster_proto::v1::MappedNode;
+use serde::Deserialize;
+
+use crate::console::view;
+
+pub const STATUSES: [(&str, &str); 9] = [
+    ("free", "In no cluster, and ready to join one"),
+    ("idle", "In a cluster, with no job"),
+    ("busy", "Running jobs"),
+    ("warning", "Working, but worth a look"),
+    ("waiting", "Starting, or being cleaned"),
+    ("drained", "Takes no new job"),
+    ("fault", "Drained by a hardware fault"),
+    ("offline", "Its agent is not connected"),
+    ("pending", "Waits for an admin's approval"),
+];
+pub const GROUPINGS: [(&str, &str); 3] = [("rack", "rack"), ("sku", "SKU"), ("cluster", "cluster")];
+const MOST_TERMS: usize = 8;
+
+/// The page's query string.
+#[derive(Clone, Default, Deserialize)]
+#[serde(default)]
+pub struct Filter {
+    pub q: String,
+    pub status: String,
+    pub by: String,
+    pub view: String,
+    pub page: usize,
+}
+
+impl Filter {
+    pub fn searching(text: &str) -> Self {
+        Self { q: text.to_owned(), ..Self::default() }
+    }
+
+    pub fn link(&self) -> String {
+        self.link_to_page(1)
+    }
+
+    pub fn link_to_page(&self, page: usize) -> String {
+        let page = if page > 1 { page.to_string() } else { String::new() };
+        let Self { q, status, by, view, .. } = self;
+        view::link(
+            "/fleet",
+            &[("q", q), ("status", status), ("by", by), ("view", view), ("page", &page)],
+        )
+    }
+
+    pub fn is_list(&self) -> bool {
+        self.view == "list"
+    }
+
+    pub fn has_status(&self, node: &MappedNode) -> bool {
+        self.status.is_empty() || self.status == node.status
+    }
+
+    /// By rack where racks are known, unless another way was asked for.
+    pub fn grouping(&self, fleet: &[MappedNode]) -> &'static str {
+        let asked = GROUPINGS.iter().map(|(key, _)| *key).find(|key| *key == self.by);
+        let has_racks = || fleet.iter().any(|node| node.labels.contains_key("rack"));
+        asked.unwrap_or_else(|| if has_racks() { "rack" } else { "sku" })
+    }
+
+    /// The nodes that match every word of the search.
+    pub fn search<'a>(&self, fleet: &'a [MappedNode]) -> Vec<&'a MappedNode> {
+        let terms: Vec<_> = words(&self.q).take(MOST_TERMS).map(Term::new).collect();
+        fleet.iter().filter(|node| terms.iter().all(|term| term.matches(node))).collect()
+    }
+}
+
+/// Split at spaces, but for those in double quotes.
+fn words(text: &str) -> impl Iterator<Item = String> {
+    let mut is_quoted = false;
+    let words = text.split(move |c: char| {
+        is_quoted ^= c == '"';
+        c.is_whitespace() && !is_quoted
+    });
+    words.map(|word| word.replace('"', "")).filter(|word| !word.is_empty())
+}
+
+/// The search word that finds one group. Without a name: the nodes that are in none.
+pub fn term_for(grouping: &str, name: Option<&str>) -> String {
+    match name.unwrap_or_default() {
+        name if name.contains(char::is_whitespace) => format!("{grouping}=\"{name}\""),
+        name => format!("{grouping}={name}"),
+    }
+}
+
+/// A node's `sku`, its `cluster`, or else its label of that name.
+pub fn property<'a>(node: &'a MappedNode, key: &str) -> Option<&'a str> {
+    match key {
+        "sku" => node.sku.as_deref(),
+        "cluster" => node.cluster.as_deref(),
+        label => node.labels.get(label).map(String::as_str),
+    }
+}
+
+enum Term {
+    Property(String, String),
+    Hosts(HashSet<String>),
+    Text(String),
+}
+
+impl Term {
+    fn new(word: String) -> Self {
+        if let Some((key, value)) = word.split_once('=') {
+            return Self::Property(key.to_owned(), value.to_owned());
+        }
+        match word.contains(['[', ',']).then(|| muster_hostlist::expand(&word)) {
+            Some(Ok(hosts)) => Self::Hosts(hosts.into_iter().collect()),
+            _ => Self::Text(word.to_lowercase()),
+        }
+    }
+
+    fn matches(&self, node: &MappedNode) -> bool {
+        match self {
+            Self::Property(key, value) => {
+                property(node, key).unwrap_or_default().eq_ignore_ascii_case(value)
+            }
+            Self::Hosts(hosts) => hosts.contains(&node.name),
+            Self::Text(text) => ([&node.name].into_iter().chain(&node.cluster).chain(&node.sku))
+                .chain(node.gpus.keys().chain(node.labels.values()))
+                .any(|it| it.to_lowercase().contains(text)),
+        }
+    }
+}
+
+#[derive(Debug, Default, PartialEq)]
+pub struct GpuTotals {
+    pub free: usize,
+    pub allocated: usize,
+    pub drained: usize,
+    /// Offline, not approved, or in no cluster and not ready for one.
+    pub unavailable: usize,
+}
+
+impl GpuTotals {
+    pub fn all(&self) -> usize {
+        self.free + self.allocated + self.drained + self.unavailable
+    }
+}
+
+pub fn gpu_totals(fleet: &[MappedNode]) -> BTreeMap<&str, GpuTotals> {
+    let mut models = BTreeMap::<_, GpuTotals>::new();
+    for node in fleet {
+        for (model, count) in &node.gpus {
+            let totals = models.entry(model.as_str()).or_default();
+            *match (node.status.as_str(), &node.cluster) {
+                ("drained" | "fault", _) => &mut totals.drained,
+                ("offline" | "pending", _) | ("waiting", None) => &mut totals.unavailable,
+                (_, Some(_)) => &mut totals.allocated,
+                (_, None) => &mut totals.free,
+            } += *count as usize;
+        }
+    }
+    models
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn fleet() -> Vec<MappedNode> {
+        let node =
+            |name: &str, status: &str, cluster: Option<&str>, rack: Option<&str>| MappedNode {
+                name: name.to_owned(),
+                status: status.to_owned(),
+                cluster: cluster.map(str::to_owned),
+                sku: None,
+                gpus: [("h100".to_owned(), 4)].into(),
+                labels: rack.map(|rack| ("rack".to_owned(), rack.to_owned())).into_iter().collect(),
+            };
+        vec![
+            node("n1", "warning", None, Some("Hall A")),
+            node("n2", "waiting", Some("wice"), Some("a1")),
+            node("n3", "fault", Some("wice"), Some("a10")),
+            node("n10", "waiting", None, None),
+        ]
+    }
+
+    #[test]
+    fn a_search_takes_text_hostlists_and_properties() {
+        for (text, expected) in [
+            ("N1", "n1 n10"),
+            ("n[1-2]", "n1 n2"),
+            ("H100 wice", "n2 n3"),
+            (&term_for("rack", Some("a1")), "n2"),
+            (&term_for("rack", Some("Hall A")), "n1"),
+            (&term_for("rack", None), "n10"),
+            ("n[1-", ""),
+        ] {
+            let fleet = fleet();
+            let found = Filter::searching(text).search(&fleet).into_iter().map(|node| &*node.name);
+            assert_eq!(found.collect::<Vec<_>>().join(" "), expected, "{text}");
+        }
+    }
+
+    #[test]
+    fn every_gpu_is_counted_once() {
+        let expected = GpuTotals { free: 4, allocated: 4, drained: 4, unavailable: 4 };
+        assert_eq!(gpu_totals(&fleet())["h100"], expected);
+    }
+}

@@ -1,0 +1,103 @@
+//! Approving, draining, resuming, accepting and powering one node.
+
+use maud::{Markup, html};
+use muster_proto::v1::{
+    AcceptNodesRequest, ApproveNodesRequest, DeclaredMachine, DrainNodesRequest, Node,
+    ResumeNodesRequest, SetPowerRequest,
+};
+
+use crate::{
+    console::{
+        view::{fields::Field, parts},
+        visit::Visit,
+    },
+    error::{Error, Result},
+};
+
+const ACTION: &str = "action";
+
+/// Returns what was done, in words.
+pub async fn perform(visit: &Visit, name: &str) -> Result<Vec<String>> {
+    let nodes = name.to_owned();
+    let done = match visit.typed.get(ACTION) {
+        "approve" => visit.ask(ApproveNodesRequest { nodes }).await,
+        "accept" => visit.ask(AcceptNodesRequest { nodes }).await,
+        "resume" => visit.ask(ResumeNodesRequest { nodes }).await,
+        "drain" => {
+            visit
+                .ask(DrainNodesRequest { nodes, reason: visit.typed.get("reason").to_owned() })
+                .await
+        }
+        power => return set_power(visit, name, power).await,
+    };
+    Ok(done?.notes)
+}
+
+async fn set_power(visit: &Visit, name: &str, action: &str) -> Result<Vec<String>> {
+    let request = SetPowerRequest {
+        machines: name.to_owned(),
+        action: action.to_owned(),
+        ..Default::default()
+    };
+    let result = visit.ask(request).await?.results.pop().unwrap_or_default();
+    match result.error {
+        Some(why) => Err(Error::Conflict(why)),
+        None => Ok(vec![format!("{name}: the power is {}", result.power.unwrap_or_default())]),
+    }
+}
+
+fn path(node: &Node) -> String {
+    format!("/nodes/{}", node.name)
+}
+
+pub fn button(visit: &Visit, node: &Node, action: &str, class: &str, label: &str) -> Markup {
+    visit.form(
+        &path(node),
+        "",
+        html! { button class=(class) name=(ACTION) value=(action) { (label) } },
+    )
+}
+
+/// The step that the node's state calls for, if there is one.
+pub fn first(visit: &Visit, node: &Node) -> Markup {
+    match (node.state.as_str(), node.health.as_str()) {
+        ("pending", _) => button(visit, node, "approve", "primary", "Approve"),
+        (_, "drained") => button(visit, node, "resume", "primary", "Resume"),
+        _ => html! {},
+    }
+}
+
+pub fn card(visit: &Visit, node: &Node, machine: Option<&DeclaredMachine>) -> Markup {
+    let reason = Field {
+        name: "reason",
+        label: "Reason for a drain",
+        value: visit.typed.get("reason"),
+        hint: "Running jobs finish, and no new one starts.",
+        ..Field::default()
+    };
+    let order = |action: &str, class: &str, label: &str| html! { button class=(class) name=(ACTION) value=(action) { (label) } };
+    parts::card(
+        "Maintenance",
+        html! {},
+        html! {
+            (visit.form(&path(node), "stack snug", html! {
+                (reason.line("text"))
+                .buttons { (order("drain", "", "Drain")) (order("resume", "", "Resume")) }
+            }))
+            @if machine.is_some_and(|it| it.bmc_address.is_some()) {
+                details.after {
+                    summary { "Power" }
+                    (visit.form(&path(node), "stack snug", html! {
+                        p.hint { "These act at once, through the BMC. Power is not cut while the node runs jobs." }
+                        .buttons {
+                            (order("status", "small", "Check"))
+                            (order("on", "small", "On"))
+                            (order("cycle", "small danger", "Cycle"))
+                            (order("off", "small danger", "Off"))
+                        }
+                    }))
+                }
+            }
+        },
+    )
+}

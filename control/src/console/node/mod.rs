@@ -1,0 +1,167 @@
+//! One node: what it is made of, what Slurm is told of it, what ails it, and what can be done.
+
+mod actions;
+mod drawing;
+mod slurm;
+
+use std::sync::Arc;
+
+use axum::{Router, extract::Path, routing::get};
+use maud::{Markup, html};
+use muster_plan::names::NodeName;
+use muster_proto::v1::{
+    DeclaredMachine, ExplainNodeRequest, Facts, GetNodesRequest, ListEventsRequest,
+    ListMachinesRequest, Node, NodeDetail,
+};
+
+use super::{
+    Console, activity, clusters,
+    view::{self, Page, Section, parts},
+    visit::{Answer, Visit},
+};
+use crate::error::Error;
+
+const RECENT_EVENTS: u32 = 8;
+
+pub(super) fn routes() -> Router<Arc<Console>> {
+    Router::new().route("/nodes/{name}", get(show).post(act))
+}
+
+async fn show(visit: Visit, Path(name): Path<String>) -> Answer {
+    page(&visit, &name, None).await
+}
+
+async fn act(visit: Visit, Path(name): Path<String>) -> Answer {
+    let name: NodeName = name.parse().map_err(Error::from)?;
+    match actions::perform(&visit, &name).await {
+        Ok(notes) => visit.done(notes, &format!("/nodes/{name}")),
+        Err(error) => page(&visit, &name, Some(error)).await,
+    }
+}
+
+async fn page(visit: &Visit, name: &str, refusal: Option<Error>) -> Answer {
+    // The operations take hostlists, and this page is about one node.
+    let name = name.parse::<NodeName>().map_err(Error::from)?.to_string();
+    let request = GetNodesRequest { nodes: name.clone(), with_facts: true };
+    let mut detail = visit.ask(request).await?.nodes.pop().unwrap_or_default();
+    let (node, facts) =
+        (detail.node.take().unwrap_or_default(), detail.facts.take().unwrap_or_default());
+    let explanation = visit.ask(ExplainNodeRequest { node: name.clone() }).await;
+    let machine = match visit.ask(ListMachinesRequest { machines: name.clone() }).await {
+        Err(Error::NotFound(_)) => None,
+        listed => listed?.machines.pop(),
+    };
+    let recent =
+        ListEventsRequest { nodes: name.clone(), limit: RECENT_EVENTS, ..Default::default() };
+    let events = visit.ask(recent).await?.events;
+
+    let body = html! {
+        .columns {
+            #hardware .stack data-live {
+                (troubles(&node, &detail))
+                @if !detail.drift.is_empty() { (drift(visit, &node, &detail)) }
+                (parts::card("Hardware", html! { span.hint { "As last observed" } }, drawing::draw(&facts)))
+                (slurm::card(&name, &explanation))
+            }
+            .stack {
+                #about data-live { (about(&node, &detail, &facts, machine.as_ref())) }
+                (actions::card(visit, &node, machine.as_ref()))
+                #events data-live { (activity::recent(&events, &view::link("/activity", &[("nodes", &name)]))) }
+            }
+        }
+    };
+    let page = Page::within(Section::Fleet, &name).badge(health(&node)).lead(&node.summary);
+    page.actions(actions::first(visit, &node)).refused(refusal).show(visit, body)
+}
+
+fn health(node: &Node) -> Markup {
+    match node.health.as_str() {
+        _ if node.state == "pending" => parts::badge("pending", "pending"),
+        "ok" => parts::badge("ok", "healthy"),
+        "not_ready" => parts::badge("waiting", &node.health),
+        other => parts::badge(other, other),
+    }
+}
+
+fn troubles(node: &Node, detail: &NodeDetail) -> Markup {
+    let of = |severity: &str| -> Vec<_> {
+        let conditions = detail.conditions.iter().filter(|it| it.severity == severity);
+        conditions.map(|it| it.message.clone()).collect()
+    };
+    let drain = Vec::from_iter(node.reason.clone().filter(|_| node.health == "drained"));
+    // A cluster's wait for a drained or faulty node only repeats its reason.
+    let mut waits = detail.waiting_for.clone();
+    waits.retain(|wait| {
+        !["drained", "fault"].contains(&&*node.health)
+            || node.reason.as_ref().is_none_or(|it| !wait.contains(it))
+    });
+    html! {
+        (parts::notice("bad", "Fault", &of("fault")))
+        (parts::notice("warn", "Drained", &drain))
+        (parts::notice("warn", "Warning", &of("warning")))
+        (parts::notice("info", "Waiting for", &waits))
+    }
+}
+
+fn drift(visit: &Visit, node: &Node, detail: &NodeDetail) -> Markup {
+    let accept = actions::button(visit, node, "accept", "", "Accept as it is");
+    parts::card(
+        "The hardware has changed",
+        accept,
+        parts::table(
+            &["What", "Accepted", "Observed", "Effect"],
+            html! {
+                @for drift in &detail.drift {
+                    tr {
+                        td { (drift.what) }
+                        td.prose-cell { (drift.accepted) }
+                        td.prose-cell { (drift.observed) }
+                        td { @if drift.loss { (parts::badge("fault", "drained")) } @else { (parts::badge("warning", "not in use")) } }
+                    }
+                }
+            },
+        ),
+    )
+}
+
+fn about(
+    node: &Node,
+    detail: &NodeDetail,
+    facts: &Facts,
+    machine: Option<&DeclaredMachine>,
+) -> Markup {
+    let dmi = facts.dmi.clone().unwrap_or_default();
+    let driver = facts.nvml.as_ref().map_or("", |nvml| &nvml.driver_version);
+    let boot = machine.map(|it| [parts::sentence(&it.state)].into_iter().chain(it.reason.clone()));
+    let boot = boot.map(|words| words.collect::<Vec<_>>().join(": "));
+    let bmc = machine.and_then(|it| {
+        Some(format!("{} ({})", it.bmc_address.as_ref()?, it.bmc_protocol.as_ref()?))
+    });
+    parts::card(
+        "Details",
+        html! {},
+        html! {
+            dl.facts {
+                (parts::fact("State", parts::sentence(&node.state)))
+                (parts::fact("Cluster", node.cluster.as_deref().map(clusters::link).unwrap_or_default()))
+                (parts::fact("Roles", node.roles.join(", ")))
+                (parts::fact("Partition", node.pool.as_deref().unwrap_or_default()))
+                (parts::fact("In Slurm", node.slurm_state.as_deref().unwrap_or_default()))
+                (parts::fact("Jobs", detail.jobs.join(", ")))
+                (parts::fact("Boot", parts::words(&boot.unwrap_or_default())))
+                (parts::fact("SKUs", node.skus.join(", ")))
+                (parts::fact("Address", node.address.as_deref().unwrap_or_default()))
+                (parts::fact("BMC", bmc.unwrap_or_default()))
+                (parts::fact("Model", format!("{} {}", dmi.vendor, dmi.product).trim()))
+                (parts::fact("Serial", &dmi.serial))
+                (parts::fact("BIOS", &dmi.bios_version))
+                (parts::fact("Kernel", &facts.kernel))
+                (parts::fact("GPU driver", driver))
+                (parts::fact("Slurm", &facts.slurm_version))
+                (parts::fact("Agent", &detail.agent_version))
+                (parts::fact("Enrolled", html! { (parts::time(&detail.enrolled)) " UTC" }))
+                (parts::fact("Labels", parts::labels(&node.labels)))
+            }
+        },
+    )
+}
