@@ -32,7 +32,7 @@ pub enum Command {
         #[arg(long, default_value = "", hide_default_value = true)]
         reason: String,
     },
-    /// Lift a drain that `muster node drain` made
+    /// Vouch for nodes: lift `muster node drain`, past Xids and `cluster update --replace`
     Resume(Hosts),
     /// Set labels, which SKUs can match
     Label {

@@ -127,6 +127,15 @@ impl State {
         clusters.find_map(|(name, cluster)| Some((name, cluster, cluster.members.get(node)?)))
     }
 
+    /// Lets machines back into the clusters that replaced them.
+    pub fn forgive_replacement(&mut self, nodes: &[NodeName]) {
+        let mut intent = self.intent.clone();
+        for deployment in intent.deployments.values_mut().filter(|it| !it.replacing.is_empty()) {
+            Arc::make_mut(deployment).replacing.retain(|name| !nodes.contains(name));
+        }
+        self.set_intent(intent);
+    }
+
     /// Ends a deletion, once the cluster holds no machine and its hook has run.
     pub fn forget_cluster(&mut self, name: &Name) {
         self.record(self.cluster_event(name, "cluster.deleted", format!("{name} is deleted")));

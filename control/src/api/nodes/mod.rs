@@ -83,6 +83,7 @@ pub fn resume(state: &mut State, caller: &Caller, request: ResumeNodesRequest) -
     for name in &nodes {
         state.edit_node(name, |it| (it.drained_by_admin, it.mended) = (None, clock::now()));
     }
+    state.forgive_replacement(&nodes);
     let mut done = record(
         state,
         caller,
@@ -146,5 +147,6 @@ pub fn remove(state: &mut State, caller: &Caller, request: RemoveNodesRequest) -
         }));
     }
     nodes.iter().for_each(|name| state.remove_node(name));
+    state.forgive_replacement(&nodes);
     record(state, caller, "node.removed", &nodes, "removed, and the certificate is revoked")
 }
