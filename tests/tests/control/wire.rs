@@ -116,6 +116,8 @@ impl Fleet {
                         cluster_id: assignment.membership.clone().unwrap_or_default().cluster_id,
                         ..Status::default()
                     };
+                    let slurm = SlurmReport { error: "not installed".into(), ..Default::default() };
+                    up.send(AgentMessage { kind: Some(agent_message::Kind::Slurm(slurm)) }).ok();
                     heard.lock().unwrap().push((name.clone(), assignment));
                     up.send(AgentMessage { kind: Some(agent_message::Kind::Status(status)) }).ok();
                 }

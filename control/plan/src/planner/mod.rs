@@ -63,6 +63,22 @@ impl<'a> Context<'a> {
 }
 
 pub fn plan(world: World, previous: &Plan) -> (Plan, Outlook) {
+    // What one step orders can call for more, as when a staged config brings in a node that the
+    // change after it must drain. A plan is done when a step orders nothing new.
+    const MOST_STEPS: usize = 8;
+    let mut generation = previous.generation;
+    let mut latest = step(world, previous);
+    for _ in 1..MOST_STEPS {
+        if latest.0.generation == generation {
+            break;
+        }
+        generation = latest.0.generation;
+        latest = step(world, &latest.0);
+    }
+    latest
+}
+
+fn step(world: World, previous: &Plan) -> (Plan, Outlook) {
     let stamp = previous.generation + 1;
     let mut contexts: Vec<_> = (world.intent.deployments.iter())
         .map(|(name, deployment)| Context { world, name, deployment, stamp })

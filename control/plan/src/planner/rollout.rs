@@ -168,7 +168,7 @@ fn wind_down(
     let is_empty = cluster.staged.is_none()
         && drains.keys().all(|name| blueprint::is_clear(context, cluster, name));
 
-    if !cluster.has_run || cluster.newest_issued().is_none() || is_empty || gives_up {
+    if !may_have_jobs(context, cluster) || is_empty || gives_up {
         (cluster.next, cluster.staged, cluster.live) = (None, None, None);
         cluster.members.values_mut().for_each(|member| member.leaving = true);
         outlook::deleting(context, true, outlook);
@@ -179,4 +179,13 @@ fn wind_down(
     }
     outlook::deleting(context, false, outlook);
     HeadOrders { drains, cancel_jobs: deletion.force, watch_closely: true, ..HeadOrders::default() }
+}
+
+/// Silence proves nothing: a head may have started Slurm and then lost its stream.
+fn may_have_jobs(context: &Context, cluster: &ClusterPlan) -> bool {
+    let Some(issued) = cluster.newest_issued() else { return false };
+    let head_computes = issued.blueprint.compute_nodes().contains_key(&issued.blueprint.head.0);
+    let never_started = !cluster.has_run
+        && context.world.reports.get(context.name).is_some_and(|report| report.error.is_some());
+    (cluster.live.is_some() || head_computes) && !never_started
 }

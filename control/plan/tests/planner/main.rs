@@ -1,0 +1,167 @@
+//! The planner against a simulated site: set scenes, and seeded random histories.
+
+mod histories;
+mod site;
+
+use std::sync::Arc;
+
+use muster_plan::{
+    hardware::Hardware,
+    inventory::{Condition, Severity},
+    names::NodeName,
+    units::Mebibytes,
+};
+use site::{Site, name};
+
+const SKUS: [&str; 2] = [
+    "{ kind: Sku, name: gpu, match: { gpu: h100 } }",
+    "{ kind: Sku, name: cpu, match: { gpus: 0, min_cpus: 32 } }",
+];
+
+fn gpu_node(gpus: u32) -> Hardware {
+    Hardware::new(2, 32, 1, Mebibytes(512_000)).with_gpus(gpus, "NVIDIA H100 80GB HBM3")
+}
+
+/// `vm[1-2]`, `c[1-3]` and `g[1-6]`.
+fn site() -> Site {
+    let mut site = Site::default();
+    (1..=2).for_each(|n| site.add(&format!("vm{n}"), Hardware::new(1, 4, 1, Mebibytes(16_000))));
+    (1..=3).for_each(|n| site.add(&format!("c{n}"), Hardware::new(2, 24, 1, Mebibytes(192_000))));
+    (1..=6).for_each(|n| site.add(&format!("g{n}"), gpu_node(4)));
+    site.apply(&SKUS).unwrap();
+    site
+}
+
+/// Gives the cluster a new version of its own profile, with these keys.
+fn revise(site: &mut Site, cluster: &str, keys: &str) -> bool {
+    let profile = format!("{{ kind: Profile, name: {cluster}, {keys} }}");
+    site.apply(&[&profile]).unwrap();
+    let version = site.intent.profile(&name(cluster), None).unwrap().0;
+    let spec = format!(
+        "{{ kind: Cluster, name: {cluster}, profile: {cluster}, profile_version: {version} }}"
+    );
+    site.apply(&[&spec]).is_ok()
+}
+
+fn settled(site: &mut Site, keys: &str) {
+    assert!(revise(site, "a", keys));
+    site.settle();
+}
+
+fn set_fault(site: &mut Site, node: &NodeName, is_sick: bool) {
+    let (check, message) = ("xid".to_owned(), "Xid 79".to_owned());
+    let fault = Condition { severity: Severity::Fault, check, message, reboot_mends: false };
+    site.nodes.get_mut(node).unwrap().conditions = Vec::from_iter(is_sick.then_some(fault));
+}
+
+fn drained(site: &mut Site) -> String {
+    muster_hostlist::fold(site.head("a").orders.drains.keys())
+}
+
+#[test]
+fn plain_roles_get_plain_machines_and_a_picky_pool_is_not_starved() {
+    let mut site = site();
+    settled(
+        &mut site,
+        "login: { enabled: true }, pools: { any: { count: 1 }, cpu: { sku: cpu, count: 3 } }",
+    );
+    assert_eq!((site.state("a"), site.members("a")), ("ready".into(), "c[1-3],g1,vm[1-2]".into()));
+}
+
+#[test]
+fn editing_a_sku_evicts_nothing() {
+    let mut site = site();
+    settled(&mut site, "pools: { gpu: { sku: gpu, count: 2 } }");
+    site.apply(&["{ kind: Sku, name: gpu, match: { gpu: l40s } }"]).unwrap();
+    site.settle();
+    assert_eq!((site.state("a"), site.members("a")), ("ready".into(), "g[1-2],vm1".into()));
+}
+
+#[test]
+fn scaling_down_takes_idle_nodes_first_and_then_names_the_job() {
+    let mut site = site();
+    settled(&mut site, "pools: { gpu: { sku: gpu, count: 4 } }");
+    assert!(site.submit(&name("g3")) && site.submit(&name("g4")));
+    settled(&mut site, "pools: { gpu: { sku: gpu, count: 1 } }");
+    assert_eq!((site.state("a"), site.members("a")), ("updating".into(), "g[3-4],vm1".into()));
+    let waits = &site.outlook.clusters[&name("a")].members;
+    assert!(waits.values().any(|wait| wait.contains("waits for job on-g")), "{waits:?}");
+
+    site.head("a").jobs.clear();
+    site.settle();
+    assert_eq!(
+        (site.state("a"), site.plan.clusters[&name("a")].members.len()),
+        ("ready".into(), 2)
+    );
+}
+
+#[test]
+fn a_refused_config_leaves_the_old_one_running() {
+    let mut site = site();
+    let good = "pools: { gpu: { sku: gpu, count: 1 } }";
+    settled(&mut site, good);
+    settled(&mut site, &format!("{good}, slurm: {{ settings: {{ {}: x }} }}", site::BAD_SETTING));
+    assert_eq!((site.state("a"), site.head("a").restarts), ("failed".into(), 0));
+    settled(&mut site, good);
+    assert_eq!(site.state("a"), "ready");
+}
+
+#[test]
+fn a_lost_gpu_drains_and_keeps_its_line_until_accepted() {
+    let mut site = site();
+    settled(&mut site, "pools: { gpu: { sku: gpu, count: 1 } }");
+    let gres = |site: &mut Site| {
+        site.head("a").config.as_ref().unwrap().layout.groups[0].definition.gres()
+    };
+    assert!(site.submit(&name("g1")));
+    let node = site.nodes.get_mut(&name("g1")).unwrap();
+    node.observed = Arc::new(gpu_node(3));
+    node.drift = node.hardware().differences(&node.observed);
+    site.settle();
+    assert_eq!((drained(&mut site), gres(&mut site)), ("g1".into(), "gpu:h100:4".into()));
+
+    let node = site.nodes.get_mut(&name("g1")).unwrap();
+    (node.accepted, node.drift) = (Some(node.observed.clone()), Vec::new());
+    site.settle();
+    assert_eq!(gres(&mut site), "gpu:h100:4", "a job still runs there");
+    site.head("a").jobs.clear();
+    site.settle();
+    assert_eq!((drained(&mut site), gres(&mut site)), (String::new(), "gpu:h100:3".into()));
+}
+
+#[test]
+fn the_breaker_caps_drains_and_a_relapse_is_held_longer() {
+    let mut site = site();
+    let health = "health: { max_drained_percent: 34, resume_after_seconds: 30 }";
+    settled(&mut site, &format!("{health}, pools: {{ gpu: {{ sku: gpu, count: 6 }} }}"));
+    let set_faults = |site: &mut Site, nodes: &[&str], is_sick| {
+        nodes.iter().for_each(|node| set_fault(site, &name(node), is_sick));
+        site.settle();
+    };
+    set_faults(&mut site, &["g1", "g2", "g3"], true);
+    assert_eq!(drained(&mut site), "g[1-2]");
+    assert_eq!(site.outlook.clusters[&name("a")].past_breaker, [name::<NodeName>("g3")]);
+    // Each settling takes 40 s.
+    set_faults(&mut site, &["g1", "g2", "g3"], false);
+    assert_eq!(drained(&mut site), "");
+    set_faults(&mut site, &["g1"], true);
+    set_faults(&mut site, &["g1"], false);
+    assert_eq!(drained(&mut site), "g1");
+    site.settle();
+    assert_eq!(drained(&mut site), "");
+}
+
+#[test]
+fn a_burst_of_new_nodes_costs_few_restarts() {
+    let mut site = site();
+    settled(&mut site, "pools: { gpu: { sku: gpu, count: all } }");
+    for number in 7..=150 {
+        site.add(&format!("g{number}"), gpu_node(4));
+        site.now.0 += 200;
+        site.replan();
+        site.catch_up(&name("vm1"));
+    }
+    site.settle();
+    assert_eq!((site.state("a"), site.members("a")), ("ready".into(), "g[1-150],vm1".into()));
+    assert!(site.head("a").restarts <= 3, "{} restarts", site.head("a").restarts);
+}
