@@ -167,8 +167,10 @@ impl Site {
 
     /// Starts a job there if Slurm would.
     pub fn submit(&mut self, node: &NodeName) -> bool {
-        self.heads.values_mut().any(|head| {
-            let Some(config) = &head.config else { return false };
+        self.heads.iter_mut().any(|(cluster, head)| {
+            // A node runs no slurmd before it has the cluster's files.
+            let is_member = self.holds.get(node) == Some(&self.plan.clusters[cluster].id);
+            let Some(config) = head.config.as_ref().filter(|_| is_member) else { return false };
             let is_open = |name: &&PartitionName| {
                 config.layout.partitions.iter().any(|it| it.name == **name && !it.retired)
             };
