@@ -4,6 +4,9 @@ SLURM ?= 24.11
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 BIN := $(TARGET)/debug
 AS_ROOT := --config 'target."cfg(unix)".runner="$(CURDIR)/scripts/as-root.sh"'
+# With --tests, the binaries that the tests start share one build of each dependency with them.
+BUILD_FOR_TESTS := cargo build --locked --workspace --lib --bins --tests
+JS_TOOLS := $(abspath $(TARGET))/js/node_modules
 export SLURM
 
 .PHONY: run build test test-boot bench-images test-corpus test-all demo lint bench packages test-packages
@@ -27,17 +30,19 @@ demo:
 # Every test that needs nothing from outside the repository.
 test:
 	@scripts/setup.sh test
-	cargo build --locked --workspace
+	$(BUILD_FOR_TESTS)
 	cargo test --locked --workspace --no-fail-fast $(AS_ROOT)
 
 # Real machines' data, which is not in the repository: make test-corpus CORPUS=DIR
-test-corpus: build
+test-corpus:
+	@scripts/setup.sh run
+	$(BUILD_FOR_TESTS)
 	$(if $(CORPUS),CORPUS='$(abspath $(CORPUS))') cargo test --locked --workspace --test corpus
 
 # Network boot, with QEMU machines and BMC emulators.
 test-boot:
 	@scripts/setup.sh boot
-	cargo build --locked --workspace
+	$(BUILD_FOR_TESTS)
 	cargo test --locked --workspace --test boot $(AS_ROOT)
 
 test-all: test test-corpus test-boot
@@ -57,7 +62,7 @@ bench-images:
 # A .deb for each binary, in target/packages.
 packages:
 	@scripts/setup.sh packages
-	cargo build --locked --release -p muster -p muster-agent
+	cargo build --locked --release -p muster -p muster-agent -p muster-spank
 	images/packages/build.sh $(TARGET)/release $(TARGET)/packages
 
 # Installs them in a clean Debian, and runs a job there.
@@ -67,5 +72,7 @@ test-packages: packages
 lint:
 	@scripts/setup.sh lint
 	cargo fmt --all --check
-	git ls-files -z '*.sh' .ci/run | xargs -0 shellcheck
-	cargo clippy --locked --workspace --all-targets --test boot -- -D warnings
+	git grep -lzE '^#!/bin/(ba)?sh' -- ':!*.rs' ':!*.md' | xargs -0 shellcheck
+	cargo clippy --locked --workspace --all-targets --test boot --test corpus -- -D warnings
+	$(JS_TOOLS)/.bin/tsc --project control/src/console/assets
+	NODE_PATH=$(JS_TOOLS) $(JS_TOOLS)/.bin/eslint --config scripts/eslint.config.cjs control/src/console/assets

@@ -1,14 +1,15 @@
 #!/bin/bash
 # Installs what a make target needs and this Debian or Ubuntu machine lacks.
-# Usage: setup.sh build|run|lint|demo|test|bench|packages...
+# Usage: setup.sh build|run|lint|demo|test|boot|bench|packages...
 set -euo pipefail
 scripts=$(dirname "$0")
+target_dir=${CARGO_TARGET_DIR:-$scripts/../target}
 
 packages_for() {
     case $1 in
     build) echo build-essential ;;
     run) echo munge slurmctld slurmd slurm-client ;;
-    lint) echo shellcheck ;;
+    lint) echo shellcheck && { command -v npm >/dev/null || echo npm; } ;;
     demo) echo mmdebstrap debian-archive-keyring iproute2 util-linux ;;
     bench) echo "$(packages_for run) $(packages_for demo) python3-venv" ;;
     boot) echo "$(packages_for run) $(packages_for demo) squashfs-tools dnsmasq-base ipxe ipxe-qemu ovmf" \
@@ -35,11 +36,17 @@ install_redfish_emulator() {
 }
 
 install_ironic() {
-    local venv=${CARGO_TARGET_DIR:-$scripts/../target}/ironic
+    local venv=$target_dir/ironic
     [[ -x $venv/bin/ironic ]] && return
     echo "Installing OpenStack Ironic, to compare with, from PyPI into $venv" >&2
     /usr/bin/python3 -m venv "$venv"
     "$venv/bin/pip" install --quiet ironic==39.0.0
+}
+
+install_script_checkers() {
+    [[ -x $target_dir/js/node_modules/.bin/eslint ]] && return
+    echo "Installing TypeScript and ESLint, to check the console's script, from npm into $target_dir/js" >&2
+    npm install --silent --ignore-scripts --prefix "$target_dir/js" typescript@5.9.3 eslint@9.39.1 @eslint/js@9.39.1
 }
 
 if ! command -v cargo >/dev/null; then
@@ -66,6 +73,7 @@ fi
 
 for target in "$@"; do
     case $target in
+    lint) install_script_checkers ;;
     demo) as_root "$scripts/lab-root.sh" "${SLURM:-24.11}" ;;
     boot) command -v sushy-emulator >/dev/null || install_redfish_emulator ;;
     bench)

@@ -5,7 +5,7 @@ set -euo pipefail
 umask 022
 
 here=$(dirname "$(realpath "$0")")
-binaries=$(realpath "${1:?the folder that holds muster and muster-agent}")
+binaries=$(realpath "${1:?the folder that holds muster, muster-agent and libmuster_spank.so}")
 mkdir -p "${2:?the folder for the packages}"
 out=$(realpath "$2")
 version=$("$binaries/muster" --version | cut -d' ' -f2)
@@ -41,7 +41,10 @@ for package in muster-agent muster; do
         settings=/etc/muster/server.toml
         cp -r "$here"/../../{README.md,docs,examples} "$root/usr/share/doc/muster"
         ;;
-    muster-agent) settings=/etc/default/muster-agent ;;
+    muster-agent)
+        settings=/etc/default/muster-agent
+        install -Dsm644 "$binaries/libmuster_spank.so" -t "$root/usr/lib/muster"
+        ;;
     esac
     install -Dm600 "$here/$package/settings" "$root$settings"
 

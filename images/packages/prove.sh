@@ -24,7 +24,7 @@ export PATH=/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin
 cd /
 if ls /given/*.deb >/dev/null 2>&1; then
     dpkg --install /given/*.deb
-    ls /usr/share/man/man1/muster-serve.1.gz /lib/systemd/system/muster*.service
+    ls /usr/share/man/man1/muster-serve.1.gz /lib/systemd/system/muster*.service /usr/lib/muster/*.so
     bash -n /usr/share/bash-completion/completions/muster
     muster doctor
 else

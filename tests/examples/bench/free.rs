@@ -31,7 +31,8 @@ pub fn run() -> Result<()> {
     }
     fs::set_permissions(dir.path().join("scontrol"), Permissions::from_mode(0o755))?;
     let took = report::median(11, || {
-        let output = Command::new(binaries::muster()).arg("free").env("PATH", dir.path()).output()?;
+        let output =
+            Command::new(binaries::muster()).arg("free").env("PATH", dir.path()).output()?;
         let table = String::from_utf8(output.stdout)?;
         ensure!(table.contains("2000/4000 h100") && table.contains("1000 h100"), "it said {table}");
         Ok(())

@@ -3,8 +3,8 @@
 mod agent;
 mod console;
 mod fleet;
-mod health;
 mod free;
+mod health;
 mod ironic;
 mod lab;
 mod planning;

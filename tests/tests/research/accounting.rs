@@ -49,7 +49,10 @@ pub fn each_cluster_reaches_the_other(campus: &Campus) {
     }
     annex.run("scancel -u ada");
     assert_eq!(annex.pid_of("slurmdbd"), None);
-    assert_says(campus.lab.refusal("cluster delete genius --yes --force"), "the auth_domain of annex");
+    assert_says(
+        campus.lab.refusal("cluster delete genius --yes --force"),
+        "the auth_domain of annex",
+    );
 }
 
 pub fn changes_end_no_job_and_spare_other_accounts(campus: &Campus) {
