@@ -63,7 +63,7 @@ pub async fn list_images(
         let images = stored.into_iter().map(|it| Image {
             image: it.image.to_string(),
             needed_by: needed_by(state, &it.image),
-            nodes: fold(&nodes_on(state, &it.image)),
+            nodes: fold(nodes_on(state, &it.image)),
             built: it.built,
             kernel: it.kernel,
             slurm_version: it.slurm_version,

@@ -28,9 +28,6 @@ pub fn print(changes: &Changes, output: Output) -> anyhow::Result<()> {
 
 fn describe(changes: &Changes) -> Result<String, std::fmt::Error> {
     let mut text = String::new();
-    let indented = |text: &mut String, lines: &mut dyn Iterator<Item = &str>| {
-        lines.map(|line| writeln!(text, "    {line}")).collect::<Result<(), _>>()
-    };
     let unchanged = changes.resources.iter().filter(|it| it.action == "unchanged").count();
     for change in &changes.resources {
         match change.action.as_str() {
@@ -44,7 +41,7 @@ fn describe(changes: &Changes) -> Result<String, std::fmt::Error> {
         }
         if changes.dry_run || change.action == "updated" {
             let is_header = |line: &&str| ["--- ", "+++ "].iter().any(|it| line.starts_with(it));
-            indented(&mut text, &mut change.diff.lines().skip_while(is_header))?;
+            indent(&mut text, change.diff.lines().skip_while(is_header))?;
         }
     }
     if unchanged > MOST_UNCHANGED_SHOWN {
@@ -64,8 +61,12 @@ fn describe(changes: &Changes) -> Result<String, std::fmt::Error> {
             writeln!(text, "{name} waits for {wait}")?;
         }
         if changes.dry_run {
-            indented(&mut text, &mut effect.config_diff.lines())?;
+            indent(&mut text, effect.config_diff.lines())?;
         }
     }
     Ok(text)
+}
+
+fn indent<'a>(text: &mut String, mut lines: impl Iterator<Item = &'a str>) -> std::fmt::Result {
+    lines.try_for_each(|line| writeln!(text, "    {line}"))
 }

@@ -24,11 +24,12 @@ const PLANNING_PAUSE: u32 = 4;
 const RETRY_COMMIT: Duration = Duration::from_secs(1);
 
 type Answer = Box<dyn FnOnce(Result<()>) + Send>;
+type Edit = Box<dyn FnOnce(&mut State) -> Option<Answer> + Send>;
 type Read = Box<dyn FnOnce(&State) + Send>;
 
 enum Job {
     Read(Read),
-    Write(Box<dyn FnOnce(&mut State) -> Option<Answer> + Send>),
+    Write(Edit),
     Stop,
 }
 

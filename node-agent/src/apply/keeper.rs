@@ -126,7 +126,6 @@ impl Keeper {
             waiting_for: self.waits.clone(),
             config_error: self.config_error.clone(),
             ssh_host_keys: self.machine.ssh_host_keys.clone(),
-            ..Status::default()
         }
     }
 

@@ -18,7 +18,7 @@ use crate::report::{self, median, show};
 const IDLE: Duration = Duration::from_secs(25);
 
 pub fn run() -> Result<()> {
-    let time = |command: &mut Command| median(51, || Ok(drop(checked(command))));
+    let time = |command: &mut Command| median(51, || Ok(checked(command)));
     let theirs = time(Command::new("/usr/sbin/slurmd").arg("-C"))?;
     let ours = time(Command::new(binaries::agent()).arg("facts"))?;
     let target = format!("twice `slurmd -C`, which takes {}", show(theirs));

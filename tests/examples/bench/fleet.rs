@@ -37,7 +37,7 @@ pub async fn storm(args: &Args) -> Result<()> {
     let lister = thread::spawn(move || {
         let mut slowest = Duration::ZERO;
         while stopped.recv_timeout(2 * SECOND).is_err() {
-            slowest = slowest.max(report::median(1, || Ok(drop(checked(&mut list))))?);
+            slowest = slowest.max(report::median(1, || Ok(checked(&mut list)))?);
         }
         anyhow::Ok(slowest)
     });
@@ -60,7 +60,7 @@ pub async fn storm(args: &Args) -> Result<()> {
     report::row("Idle CPU", format!("{percent:.1}% of a core"), "5%", percent < 5.0);
     let written = after.disk_writes - before.disk_writes;
     report::row("Idle disk writes", format!("{written} bytes"), "none", written == 0);
-    let took = report::median(3, || Ok(drop(server.muster("node list"))))?;
+    let took = report::median(3, || Ok(server.muster("node list")))?;
     report::time(format!("`node list` of {count}"), took, SECOND);
 
     server.kill();

@@ -75,7 +75,7 @@ pub fn render(count: usize) -> Result<()> {
     })?;
     report::time(format!("Audit {count} nodes"), took, SECOND);
 
-    let whole = |command: &mut Command| median(3, || Ok(drop(checked(command)))).map(report::show);
+    let whole = |command: &mut Command| median(3, || Ok(checked(command))).map(report::show);
     let muster = || Command::new(binaries::muster());
     let took = whole(muster().arg("render").arg(&facts_dir).arg("--out").arg(&out))?;
     report::note(format!("`muster render`, reading {count} JSON files"), took);
@@ -119,7 +119,7 @@ pub fn plan() -> Result<()> {
             "1s",
             first <= SECOND,
         );
-        let again = median(3, || Ok(drop(black_box(planner::plan(world, &plan)))))?;
+        let again = median(3, || Ok(black_box(planner::plan(world, &plan))))?;
         report::note(
             format!("Plan those {count} again, with nothing changed"),
             report::show(again),

@@ -39,7 +39,7 @@ pub fn megabytes(bytes: u64) -> String {
     format!("{:.1} MB", bytes as f64 / 1e6)
 }
 
-pub fn median(runs: usize, mut work: impl FnMut() -> Result<()>) -> Result<Duration> {
+pub fn median<T>(runs: usize, mut work: impl FnMut() -> Result<T>) -> Result<Duration> {
     let mut times = Vec::new();
     for _ in 0..runs {
         let start = Instant::now();

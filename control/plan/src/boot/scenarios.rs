@@ -134,7 +134,7 @@ impl Fleet {
     /// The drained nodes, and those that may reboot.
     fn out(&self) -> [String; 2] {
         let drained = Vec::from_iter(self.plan.clusters[&cluster()].orders.drains.keys().cloned());
-        [&drained, &self.seen().reboots].map(|names| muster_hostlist::fold(names))
+        [&drained, &self.seen().reboots].map(muster_hostlist::fold)
     }
 }
 
@@ -220,7 +220,7 @@ fn a_released_machine_is_clean_only_after_a_reboot() {
     let mut fleet = Fleet::new(2);
     fleet.apply("old:1", "count: 2");
     fleet.apply("old:1", "count: 1");
-    let released = muster_hostlist::fold(&Vec::from_iter(fleet.plan.releasing.keys()));
+    let released = muster_hostlist::fold(fleet.plan.releasing.keys());
     assert_eq!(released, "n2");
     fleet.boot("n2", "old:1");
     assert!(fleet.plan.releasing.is_empty());

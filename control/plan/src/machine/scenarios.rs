@@ -100,11 +100,11 @@ impl Fleet {
         Vec::from_iter(addresses.map(|(node, it)| format!("{node}={}", it.octets()[3]))).join(" ")
     }
 
-    fn to_power_on(&mut self, unusable: &[&str]) -> String {
+    fn would_power_on(&mut self, unusable: &[&str]) -> String {
         self.replan();
         let unusable = BTreeSet::from_iter(unusable.iter().map(|text| name(text)));
         let needs = wake::to_power_on(self.world(), &self.plan, &self.outlook, &unusable);
-        muster_hostlist::fold(&Vec::from_iter(needs.keys()))
+        muster_hostlist::fold(needs.keys())
     }
 }
 
@@ -178,22 +178,22 @@ fn a_diskless_head_needs_storage_and_a_blank_disk() {
 fn only_as_many_known_machines_are_started_as_a_cluster_needs() {
     let mut fleet = Fleet::up(5);
     fleet.power_off("n[2-5]");
-    assert_eq!(fleet.to_power_on(&[]), "");
+    assert_eq!(fleet.would_power_on(&[]), "");
     fleet.cluster("a", "2", "");
-    assert_eq!(fleet.to_power_on(&[]), "n[2-3]");
-    assert_eq!(fleet.to_power_on(&["n2"]), "n[3-4]");
-    assert_eq!(fleet.to_power_on(&["n2", "n3", "n4"]), "", "it could not be whole anyway");
+    assert_eq!(fleet.would_power_on(&[]), "n[2-3]");
+    assert_eq!(fleet.would_power_on(&["n2"]), "n[3-4]");
+    assert_eq!(fleet.would_power_on(&["n2", "n3", "n4"]), "", "it could not be whole anyway");
 }
 
 #[test]
 fn machines_that_never_booted_are_discovered_unless_their_labels_rule_them_out() {
     let mut fleet = Fleet::declared(3);
-    assert_eq!(fleet.to_power_on(&[]), "");
+    assert_eq!(fleet.would_power_on(&[]), "");
     fleet.apply("{ kind: Sku, name: s, match: { labels: { rack: r2 } } }").unwrap();
     fleet.cluster("a", "0", "head: { sku: s }");
-    assert_eq!(fleet.to_power_on(&[]), "n2");
+    assert_eq!(fleet.would_power_on(&[]), "n2");
     fleet.cluster("a", "1", "head: { sku: s }");
-    assert_eq!(fleet.to_power_on(&[]), "n[1-3]");
+    assert_eq!(fleet.would_power_on(&[]), "n[1-3]");
 }
 
 #[test]
@@ -202,7 +202,7 @@ fn members_are_started_after_a_power_cut_unless_an_admin_took_them_out() {
     fleet.cluster("a", "2", "");
     fleet.power_off("n[1-4]");
     fleet.nodes.get_mut(&name("n3")).unwrap().drained_by_admin = Some("new DIMM".into());
-    assert_eq!(fleet.to_power_on(&[]), "n[1-2]");
+    assert_eq!(fleet.would_power_on(&[]), "n[1-2]");
 }
 
 #[test]

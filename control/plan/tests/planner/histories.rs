@@ -54,8 +54,9 @@ fn random_event(site: &mut Site, rng: &mut Rng) {
             machine.accepted = Some(machine.observed.clone());
         }
         98 => {
-            let deployment = site.intent.deployments.get_mut(&name(cluster));
-            deployment.map(|it| Arc::make_mut(it).replacing = [node].into());
+            if let Some(deployment) = site.intent.deployments.get_mut(&name(cluster)) {
+                Arc::make_mut(deployment).replacing = [node].into();
+            }
         }
         _ if rng.u8(..4) == 0 => site.intent.delete_cluster(&name(cluster), site.now, false),
         _ => {}
