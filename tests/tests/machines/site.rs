@@ -117,11 +117,13 @@ impl Drop for Disk {
     }
 }
 
+const VOLUME: &str = "/srv/muster/private/volume";
+
 /// Leaves nothing but the disk and the agent's key, like a diskless machine's reboot.
 fn forget_all(host: &Host) {
     host.cut_power();
     host.run(&format!(
-        "umount /home /var/lib/slurm/slurmctld /srv/muster/*; rm -r {STATE_DIR}/applied"
+        "umount /home /var/lib/slurm/slurmctld /srv/muster/head {VOLUME}; rm -r {STATE_DIR}/applied"
     ));
 }
 
@@ -143,6 +145,8 @@ fn a_disk_keeps_a_clusters_state_and_goes_to_no_other_until_it_is_wiped() {
     lab.wait_for_state("a", "ready");
     disk.wait_to_hold(&lab, "cluster a");
     assert_says(lab.refusal(&wipe), "holds the state and homes of a");
+
+    assert_says(head.run_as("muster", &format!("ls {VOLUME} 2>&1 || true")), "Permission denied");
 
     let submit = "sbatch --parsable --hold --job-name=kept --wrap true";
     let job = head.run_as("muster", &format!("echo thesis >draft; {submit}"));

@@ -23,7 +23,9 @@ use crate::apply::{
     steps::{Blobs, Holds, Step, nothing_to_release},
 };
 
-const VOLUME: &str = "/srv/muster/volume";
+/// Closed to users: a head mounts a whole export, and other clusters' homes have the same uids.
+const ROOT_ONLY: &str = "/srv/muster/private";
+const VOLUME: &str = "/srv/muster/private/volume";
 const HEAD_FOLDER: &str = "/srv/muster/head";
 const HOME: &str = "/home";
 const EXPORTS: &str = "/etc/exports.d/muster.exports";
@@ -150,6 +152,7 @@ fn mount_as_member(membership: &Membership, place: &Place) -> Result<()> {
 }
 
 fn mount(kind: &str, options: &str, source: &str) -> Result<()> {
+    files::make_dir(Path::new(ROOT_ONLY), 0o700, None)?;
     files::make_dir(Path::new(VOLUME), 0o755, None)?;
     run(&["timeout", MOUNT_SECONDS, "mount", "-t", kind, "-o", options, source, VOLUME]).map(drop)
 }
@@ -184,8 +187,8 @@ mod tests {
         let disk = HeadDisk { head_address, login_address, ..HeadDisk::default() };
         assert_eq!(
             exports(&Membership { hosts, ..Membership::default() }, &disk).unwrap(),
-            "/srv/muster/volume/shared 10.2.0.2(rw,sync,fsid=0,no_subtree_check,no_root_squash)\n\
-             /srv/muster/volume/shared 10.2.0.3(rw,sync,fsid=0,no_subtree_check,root_squash)\n"
+            "/srv/muster/private/volume/shared 10.2.0.2(rw,sync,fsid=0,no_subtree_check,no_root_squash)\n\
+             /srv/muster/private/volume/shared 10.2.0.3(rw,sync,fsid=0,no_subtree_check,root_squash)\n"
         );
     }
 }
