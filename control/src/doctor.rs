@@ -25,7 +25,7 @@ use serde::Serialize;
 use crate::{
     ca::Ca,
     clock::{self, rfc3339},
-    server::{LOCK_FILE, Settings},
+    server::{LOCK_FILE, Settings, check_first_start},
     state::Tables,
     store::location::Location,
     vault::{KEY_FILE, Vault},
@@ -92,8 +92,15 @@ pub async fn examine(settings: &Settings) -> Vec<Finding> {
     let is_serving =
         File::open(dir.join(LOCK_FILE)).is_ok_and(|lock| lock.try_lock_shared().is_err());
     findings.push(grpc_port(settings.listen, ca.as_ref()).await);
-    if let Some(address) = settings.monitoring.metrics.filter(|_| !is_serving) {
-        findings.push(free_port(address, "--metrics"));
+    let console = &settings.console;
+    for (address, flag) in [(settings.monitoring.metrics, "--metrics"), (console.http, "--http")] {
+        findings.extend(address.filter(|_| !is_serving).map(|address| free_port(address, flag)));
+    }
+    for file in console.http_certificate.iter().chain(&console.http_key) {
+        findings.extend(File::open(file).err().map(|error| {
+            let found = format!("cannot read {}: {error}", file.display());
+            problem("certificates", found, "correct --http-certificate or --http-key")
+        }));
     }
     findings.push(open_files(tables.nodes.len() as u64));
     findings.extend(programs());
@@ -127,6 +134,9 @@ async fn store(settings: &Settings) -> (Finding, Tables) {
     let load = async {
         let location = Location::new(&settings.state_dir, &settings.store)?;
         let tables = Tables::load(location.snapshot().await?)?;
+        if tables.authorities.is_empty() {
+            check_first_start(&settings.state_dir)?;
+        }
         anyhow::Ok((location, tables))
     };
     match load.await {

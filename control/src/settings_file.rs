@@ -32,9 +32,13 @@ pub struct Flag {
 pub fn add_to(mut argv: Vec<OsString>, program: &Command) -> Result<Vec<OsString>> {
     // The real parse reports what is wrong, once the file has supplied what it can.
     let matches = program.clone().ignore_errors(true).try_get_matches_from(&argv).ok();
-    let Some((name, given)) = matches.as_ref().and_then(ArgMatches::subcommand) else {
-        return Ok(argv);
-    };
+    let Some(mut given) = matches.as_ref() else { return Ok(argv) };
+    let mut wanted = program;
+    while let Some((name, inner)) = given.subcommand() {
+        let Some(command) = wanted.find_subcommand(name) else { return Ok(argv) };
+        (wanted, given) = (command, inner);
+    }
+    let name = wanted.get_name();
     let Ok(named) = given.try_get_one::<PathBuf>("settings") else { return Ok(argv) };
     let cli_config = given.try_get_one::<PathBuf>("config").ok().flatten();
     if name == "serve" && cli_config.is_some() {
@@ -45,7 +49,7 @@ pub fn add_to(mut argv: Vec<OsString>, program: &Command) -> Result<Vec<OsString
     let config_dir =
         cli_config.and_then(|config| Some(path::absolute(config).ok()?.parent()?.to_owned()));
     let meant = config_dir
-        .filter(|dir| ["backup", "doctor"].contains(&name) && dir.join(sqlite::FILE).exists());
+        .filter(|dir| !["serve", "restore"].contains(&name) && dir.join(sqlite::FILE).exists());
     let path = match (named, meant) {
         (Some(path), _) => path,
         _ if is_given(given, "state_dir") => return Ok(argv),
@@ -56,8 +60,7 @@ pub fn add_to(mut argv: Vec<OsString>, program: &Command) -> Result<Vec<OsString
         _ if Path::new(PACKAGED).exists() => Path::new(PACKAGED),
         _ => return Ok(argv),
     };
-    let subcommand = |name| program.find_subcommand(name).context("no such subcommand");
-    let (serve, wanted) = (subcommand("serve")?, subcommand(name)?);
+    let serve = program.find_subcommand("serve").context("no such subcommand")?;
     let text = read(path).with_context(|| format!("cannot read {}", path.display()))?;
     for (arg, words) in flags(&text, serve).with_context(|| path.display().to_string())? {
         let takes_it = wanted.get_arguments().any(|own| own.get_id() == arg.get_id());

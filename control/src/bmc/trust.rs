@@ -55,6 +55,15 @@ impl Trust {
             .with_no_client_auth()
     }
 
+    fn reject_key(&self, why: &rustls::Error) {
+        self.rejection.get_or_init(|| {
+            Fault::Unusable(format!(
+                "its certificate cannot be used ({why}): give it an X.509 v3 one with an RSA key \
+                 of 2048 bits or more, or use IPMI"
+            ))
+        });
+    }
+
     pub fn rejection(&self) -> Option<Fault> {
         self.rejection.get().cloned()
     }
@@ -92,6 +101,7 @@ impl ServerCertVerifier for Trust {
     ) -> Result<HandshakeSignatureValid, rustls::Error> {
         let algorithms = &self.provider.signature_verification_algorithms;
         verify_tls12_signature(message, certificate, signature, algorithms)
+            .inspect_err(|why| self.reject_key(why))
     }
 
     fn verify_tls13_signature(
@@ -102,6 +112,7 @@ impl ServerCertVerifier for Trust {
     ) -> Result<HandshakeSignatureValid, rustls::Error> {
         let algorithms = &self.provider.signature_verification_algorithms;
         verify_tls13_signature(message, certificate, signature, algorithms)
+            .inspect_err(|why| self.reject_key(why))
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {

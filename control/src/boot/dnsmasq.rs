@@ -1,7 +1,7 @@
 //! Configures and supervises the dnsmasq that answers DHCP and TFTP on the provisioning subnet.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, HashMap, HashSet},
     fs,
     net::Ipv4Addr,
     path::{Path, PathBuf},
@@ -20,8 +20,13 @@ use tokio::{
     process::Command,
 };
 
+use crate::clock;
+
+const LEASE_DAYS: u64 = 30;
 const BIOS_LOADER: &str = "undionly.kpxe";
 const UEFI_LOADER: &str = "snponly.efi";
+
+pub type Held = BTreeMap<Ipv4Addr, Mac>;
 
 /// One subnet's dnsmasq, with its config and leases in a folder.
 #[derive(Debug, Clone, PartialEq)]
@@ -41,9 +46,9 @@ impl Dnsmasq {
         &self.network
     }
 
-    /// Runs dnsmasq until it fails, and kills it when dropped. `asked` hears of each machine that
-    /// it answers.
-    pub async fn run(&self, mut asked: impl FnMut(Mac)) -> Result<()> {
+    /// Runs dnsmasq until it fails, and kills it when dropped. `held` has the addresses of nodes
+    /// that have booted, and `asked` hears of each machine that it answers.
+    pub async fn run(&self, held: &Held, mut asked: impl FnMut(Mac)) -> Result<()> {
         for loader in [BIOS_LOADER, UEFI_LOADER] {
             let path = Path::new(&*self.network.ipxe_folder).join(loader);
             ensure!(path.exists(), "no {}; install the package ipxe", path.display());
@@ -51,6 +56,7 @@ impl Dnsmasq {
         fs::create_dir_all(&self.folder)?;
         Self::stop_leftover(&self.folder).await;
         fs::write(self.folder.join("dnsmasq.conf"), self.config())?;
+        self.lease_again(held)?;
         let mut child = Command::new("dnsmasq")
             .args([config_flag(&self.folder), "--keep-in-foreground".into()])
             .arg(format!("--dhcp-leasefile={}", self.folder.join("leases").display()))
@@ -73,6 +79,24 @@ impl Dnsmasq {
             tracing::debug!("{last}");
         }
         bail!("dnsmasq stopped ({}): {last}", child.wait().await?)
+    }
+
+    /// After a failover or a restore, the leases that running nodes hold are on another server.
+    fn lease_again(&self, held: &Held) -> Result<()> {
+        let Some([first, last]) = self.network.range else { return Ok(()) };
+        let held: HashMap<_, _> = (held.range(first..=last))
+            .map(|(address, mac)| (address.to_string(), mac.to_string()))
+            .collect();
+        let macs: HashSet<_> = held.values().map(String::as_str).collect();
+        let path = self.folder.join("leases");
+        let known = fs::read_to_string(&path).unwrap_or_default();
+        let others = known.lines().filter(|line| {
+            !line.split(' ').any(|word| held.contains_key(word) || macs.contains(word))
+        });
+        let end = clock::now().0 / 1000 + LEASE_DAYS * 86_400;
+        let leases = held.iter().map(|(address, mac)| format!("{end} {mac} {address} * *\n"));
+        let text: String = others.map(|line| format!("{line}\n")).chain(leases).collect();
+        fs::write(&path, text).with_context(|| format!("cannot write {}", path.display()))
     }
 
     /// Ends the dnsmasq of a server that was killed outright. It changes its user, so it does not
@@ -142,7 +166,7 @@ tag-if=set:ready,tag:ipxe,tag:http,tag:linux
         // Firmware, iPXE and Linux each send another client id, so a lease goes by MAC alone.
         // Option 175.176 tells iPXE not to wait for a proxy.
         config += &format!(
-            "dhcp-range={first},{last},{},30d
+            "dhcp-range={first},{last},{},{LEASE_DAYS}d
 dhcp-authoritative
 dhcp-ignore-clid
 dhcp-lease-max=65536

@@ -9,4 +9,8 @@ mod node_initrd;
 mod progress;
 mod service;
 
-pub use self::{dnsmasq::Dnsmasq, ledger::Boots, service::run};
+pub use self::{
+    dnsmasq::Dnsmasq,
+    ledger::Boots,
+    service::{run, stop_leftover},
+};

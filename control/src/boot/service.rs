@@ -1,6 +1,13 @@
 //! Runs network boot for as long as there is a provisioning network, and not otherwise.
 
-use std::{collections::BTreeMap, net::SocketAddr, path::Path, sync::Arc, time::Duration};
+use std::{
+    collections::BTreeMap,
+    io,
+    net::{IpAddr, SocketAddr},
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
 
 use anyhow::{Context, ensure};
 use muster_plan::boot::{Images, Provisioning};
@@ -12,6 +19,7 @@ use tokio::{
 
 use super::{
     Dnsmasq,
+    dnsmasq::Held,
     http::{self, Question},
     ledger::Stage,
 };
@@ -29,8 +37,7 @@ const RESTART_PAUSE: Duration = Duration::from_secs(3);
 const MAX_QUESTIONS: usize = 256;
 
 pub async fn run(control: Arc<Control>) -> anyhow::Result<()> {
-    let folder = std::path::absolute(control.settings.state_dir.join("dnsmasq"))?;
-    Dnsmasq::stop_leftover(&folder).await;
+    let folder = dnsmasq_folder(&control.settings.state_dir)?;
     let (wanted, dnsmasq) = watch::channel(None);
     let (questions, asked) = mpsc::channel(MAX_QUESTIONS);
     tokio::select! {
@@ -38,6 +45,16 @@ pub async fn run(control: Arc<Control>) -> anyhow::Result<()> {
         ended = keep_serving(&control, dnsmasq.clone(), questions) => ended,
         () = answer(&control, dnsmasq, asked) => Ok(()),
     }
+}
+
+/// Also for a standby, whose last run may have led.
+pub async fn stop_leftover(state_dir: &Path) -> io::Result<()> {
+    Dnsmasq::stop_leftover(&dnsmasq_folder(state_dir)?).await;
+    Ok(())
+}
+
+fn dnsmasq_folder(state_dir: &Path) -> io::Result<PathBuf> {
+    std::path::absolute(state_dir.join("dnsmasq"))
 }
 
 type Wanted = Option<Arc<Dnsmasq>>;
@@ -49,6 +66,17 @@ fn wanted_dnsmasq(state: &State, folder: &Path) -> Wanted {
         .filter(|(address, macs)| network.holds(*address) && !macs.is_empty())
         .collect();
     Some(Arc::new(Dnsmasq::new(folder, network.clone(), fixed)))
+}
+
+/// Where two records name one address, the later boot has it.
+fn held_addresses(state: &State) -> Held {
+    let boots = state.tables.nodes.values().filter_map(|record| match record.peer? {
+        IpAddr::V4(address) => Some((address, record.booted.as_ref()?)),
+        IpAddr::V6(_) => None,
+    });
+    let mut boots: Vec<_> = boots.collect();
+    boots.sort_by_key(|(_, boot)| boot.at);
+    boots.into_iter().map(|(address, boot)| (address, boot.mac)).collect()
 }
 
 async fn follow_state(
@@ -157,7 +185,8 @@ async fn supervise_dnsmasq(
     let hub = &control.hub;
     loop {
         let Some(dnsmasq) = wanted.borrow_and_update().clone() else { return Ok(()) };
-        let running = dnsmasq.run(|mac| {
+        let held = hub.read(|state| Ok(held_addresses(state))).await?;
+        let running = dnsmasq.run(&held, |mac| {
             hub.tell(move |state| {
                 if let Some(name) = state.owner_of(mac) {
                     state.boots.reached(&name, Stage::Dhcp);

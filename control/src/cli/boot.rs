@@ -63,6 +63,8 @@ pub struct Place {
     /// The server's state directory
     #[arg(long, value_name = "DIR", env = "MUSTER_STATE_DIR", default_value = DEFAULT_STATE_DIR)]
     state_dir: PathBuf,
+    #[command(flatten)]
+    file: crate::settings_file::Flag,
 }
 
 impl Place {

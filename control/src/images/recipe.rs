@@ -9,6 +9,8 @@ use anyhow::{Context, Result, bail, ensure};
 use muster_plan::names::{Name, PlainPath};
 use serde::{Deserialize, Serialize};
 
+use super::root_layer::LEFT_OUT;
+
 const MAX_RECIPE_BYTES: u64 = 1 << 20;
 const MAX_FILE_BYTES: u64 = 1 << 30;
 
@@ -142,6 +144,14 @@ impl Recipe {
             let parsed = Self { folder: recipe.parent().unwrap_or(recipe).into(), ..parsed };
             parsed.apt_sources()?;
             for file in &parsed.files {
+                let is_left_out =
+                    LEFT_OUT.lines().any(|it| file.path.strip_prefix('/') == Some(it));
+                ensure!(
+                    !is_left_out,
+                    "file {} is left out of every image: put it in a profile's `files`, or for a \
+                     mount give a systemd unit",
+                    file.path
+                );
                 file.mode()?;
                 parsed.content_of(file)?;
             }
@@ -227,6 +237,7 @@ mod tests {
             ("kernel_args: ['quiet || shell']", "one kernel argument"),
             ("mirror: https://me:pw@mirror.example.org/debian", "no user, password"),
             ("files: [{path: /etc/../x, content: a}]", "not a valid path"),
+            ("files: [{path: /etc/fstab, content: a}]", "left out of every image"),
             ("files: [{path: /etc/x}]", "either `content` or `from`"),
             ("files: [{path: /etc/x, content: a, mode: rwx}]", "octal"),
             ("sources: [{url: 'https://example.org', suite: ./, key: site.yaml}]", "armoured"),

@@ -102,6 +102,12 @@ fn refuse_passwords(root: &Path) -> Result<()> {
             );
         }
     }
+    let sssd = fs::read_to_string(root.join("etc/sssd/sssd.conf")).unwrap_or_default();
+    ensure!(
+        !sssd.lines().any(|line| line.trim_start().starts_with("ldap_default_authtok")),
+        "/etc/sssd/sssd.conf holds a bind password, and anyone on the provisioning subnet can \
+         download an image; put the file in a profile's `files`"
+    );
     Ok(())
 }
 

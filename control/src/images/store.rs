@@ -97,14 +97,16 @@ impl Store {
             .map_err(anyhow::Error::msg)
     }
 
-    /// Returns whether it existed.
+    /// Returns whether it existed. Its folder stays, empty, so that no other image gets the name
+    /// that machines may still run.
     pub fn remove(&self, image: &ImageRef) -> Result<bool> {
         let folder = self.folder_of(image);
-        if !folder.is_dir() {
+        if !fs::read_dir(&folder).is_ok_and(|mut files| files.next().is_some()) {
             return Ok(false);
         }
         let bin = self.scratch()?;
         fs::rename(&folder, bin.path().join("image"))?;
+        fs::create_dir(&folder)?;
         bin.close()?;
         Ok(true)
     }
@@ -112,7 +114,7 @@ impl Store {
     /// A folder to gather the parts of `image` in.
     pub(super) fn draft(&self, image: &ImageRef) -> Result<TempDir> {
         let taken = self.folder_of(image).exists();
-        ensure!(!taken, "{image} exists, and an image never changes; give a new version");
+        ensure!(!taken, "{image} exists or did, and an image never changes; give a new version");
         self.scratch()
     }
 

@@ -4,13 +4,16 @@ use std::sync::Arc;
 
 use muster_hostlist::fold;
 use muster_plan::{
-    machine::{Bmc, Protocol},
+    machine::{Bmc, Machine, Protocol},
     resources::Resource,
 };
 use muster_proto::v1::{ImportMachinesRequest, ImportedMachines};
 use rustls::pki_types::{CertificateDer, pem::PemObject};
 
-use super::sheet::{self, Entry, Sheet};
+use super::{
+    columns::Column,
+    sheet::{self, Entry, Sheet},
+};
 use crate::{
     api::{
         Caller,
@@ -55,8 +58,9 @@ fn store(
     let mut change = Change::new(state, caller);
     let (mut resources, mut new_passwords, mut untrusted) = (Vec::new(), Vec::new(), Vec::new());
     for Entry { mut machine, password } in sheet.entries {
-        let old =
-            state.intent.resources.machines.get(&*machine.name).and_then(|it| it.bmc.as_ref());
+        let before = state.intent.resources.machines.get(&*machine.name);
+        before.into_iter().for_each(|before| keep_unlisted(&mut machine, before, &sheet.columns));
+        let old = before.and_then(|it| it.bmc.as_ref());
         if let Some((bmc, password)) = machine.bmc.as_mut().zip(password) {
             if bmc.protocol == Protocol::Redfish {
                 bmc.ca_certificate.clone_from(&ca);
@@ -91,7 +95,23 @@ fn store(
     })
 }
 
-/// Importing a sheet again must not undo a pin, or a setting that it has no column for.
+/// An empty cell clears a value. A missing column says nothing about it.
+fn keep_unlisted(new: &mut Machine, old: &Machine, columns: &[Column]) {
+    if !columns.contains(&Column::Address) {
+        new.address = old.address;
+    }
+    if !columns.contains(&Column::Rack) {
+        new.rack.clone_from(&old.rack);
+    }
+    if !columns.contains(&Column::Labels) {
+        new.labels.clone_from(&old.labels);
+    }
+    if !columns.contains(&Column::BmcAddress) {
+        new.bmc.clone_from(&old.bmc);
+    }
+}
+
+/// Importing a sheet again must not undo a BMC's pin or settings.
 fn keep_settings(new: &mut Bmc, old: &Bmc) {
     if (new.protocol, &new.address) != (old.protocol, &old.address) {
         return;

@@ -17,6 +17,7 @@ const SEPARATORS: [u8; 4] = *b",;\t|";
 #[derive(Debug, PartialEq, Eq)]
 pub struct Sheet {
     pub entries: Vec<Entry>,
+    pub(super) columns: Vec<Column>,
     /// Headings that mean nothing to Muster, such as a serial number.
     pub ignored_columns: Vec<String>,
 }
@@ -70,8 +71,9 @@ pub fn read(
     if !problems.is_empty() {
         return Err(SheetError(problems.join("\n")));
     }
+    let columns = headings.iter().filter_map(|heading| heading.column).collect();
     let ignored = headings.into_iter().filter(|h| h.column.is_none() && !h.text.is_empty());
-    Ok(Sheet { entries, ignored_columns: ignored.map(|heading| heading.text).collect() })
+    Ok(Sheet { entries, columns, ignored_columns: ignored.map(|heading| heading.text).collect() })
 }
 
 pub fn check_size(bytes: &[u8]) -> Result<(), SheetError> {

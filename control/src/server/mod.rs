@@ -70,6 +70,7 @@ impl Server {
     /// With PostgreSQL, this waits for as long as another server leads.
     pub async fn start(settings: Settings) -> anyhow::Result<Self> {
         let lock = lock_state_dir(&settings.state_dir)?;
+        crate::boot::stop_leftover(&settings.state_dir).await?;
         let mut tasks = JoinSet::new();
         let leader = monitoring::spawn(&settings.monitoring, &mut tasks)?;
         let (store, tenure) = Location::new(&settings.state_dir, &settings.store)?.open().await?;
@@ -121,16 +122,23 @@ pub fn stop_signal() -> anyhow::Result<impl Future<Output = ()>> {
     })
 }
 
-fn open(dir: &Path, mut store: Box<dyn Store>) -> anyhow::Result<(Hub, Ca)> {
-    let mut tables = Tables::load(store.load()?)?;
-    let is_new = !tables.authorities.contains_key(CA);
-    // A new CA would lock every node out, so a lost store must not pass for a first start.
+/// A new CA would lock every node out, so a lost store must not pass for a first start.
+pub fn check_first_start(dir: &Path) -> anyhow::Result<()> {
     ensure!(
-        !(is_new && dir.join(ADMIN_CONFIG).exists()),
+        !dir.join(ADMIN_CONFIG).exists(),
         "the store is empty, but {} has served before: give the --database that it used, or \
          `muster restore` a backup. To start afresh, remove {ADMIN_CONFIG}",
         dir.display()
     );
+    Ok(())
+}
+
+fn open(dir: &Path, mut store: Box<dyn Store>) -> anyhow::Result<(Hub, Ca)> {
+    let mut tables = Tables::load(store.load()?)?;
+    let is_new = !tables.authorities.contains_key(CA);
+    if is_new {
+        check_first_start(dir)?;
+    }
     let vault = Vault::open(dir, is_new)?;
     if is_new {
         tables.authorities.insert(CA, StoredCa::generate(&vault)?);

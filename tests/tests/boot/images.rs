@@ -62,4 +62,5 @@ fn an_imported_image_holds_no_secret_and_stays_while_it_is_needed() {
     site.muster("delete Profile p");
     site.muster("image remove site:1");
     assert_eq!(site.column("image list", "image"), ["base:1"]);
+    assert_says(refused(&mut import("--version 1")), "exists or did");
 }

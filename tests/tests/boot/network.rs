@@ -28,6 +28,24 @@ fn five_machines_boot_from_five_addresses_though_each_asks_under_three_ids() {
 }
 
 #[test]
+fn a_server_without_the_leases_gives_no_running_nodes_address_away() {
+    let mut site = Site::start("");
+    let running = StandIn::plug(&site, BRIDGE, "a", &Machine::cpu_node());
+    site.apply(&format!("{{ kind: Machine, name: a, macs: ['{}'] }}", running.mac));
+    let held = running.lease("01").expect("a lease");
+    let _agent = running.boot_as(&site, "a");
+
+    // As on a standby, or after a restore.
+    fs::remove_file(site.state_dir().join("dnsmasq/leases")).unwrap();
+    site.restart();
+    let lease = |number| {
+        StandIn::plug(&site, BRIDGE, &format!("m{number}"), &Machine::cpu_node()).lease("01")
+    };
+    let given: BTreeSet<_> = (1..=5).filter_map(lease).collect();
+    assert!(given.len() == 4 && !given.contains(&held), "{given:?} beside {held}");
+}
+
+#[test]
 fn a_declared_address_goes_to_whichever_port_boots() {
     let site = Site::start("");
     let [first, second] = ["first", "second"].map(mac_of);

@@ -71,3 +71,17 @@ fn no_password_is_sent_until_the_certificate_is_pinned_or_signed() {
         assert_eq!(control.try_muster("power status n1").status.success(), is_trusted);
     }
 }
+
+#[test]
+fn a_later_sheet_changes_only_what_it_has_columns_for() {
+    let control = ControlPlane::start();
+    let import = |headings: &str, cells: &str| {
+        let sheet = format!("name,mac,{headings}\nn1,020000000001,{cells}\n");
+        control.muster(&format!("machine import {}", write(&control, "sheet.csv", &sheet)));
+        control.muster("export")
+    };
+    let first = import("bmc,user,password,ip,rack,labels", "127.0.0.1:9,a,b,10.0.0.7,r1,room=a");
+    assert_eq!(import("bmc,user,password", "127.0.0.1:9,a,rotated"), first);
+    assert_eq!(import("rack", "r2"), first.replace("r1", "r2"));
+    assert!(!import("rack", "").contains("rack"));
+}

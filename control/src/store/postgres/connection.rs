@@ -35,6 +35,9 @@ impl Database {
     pub fn new(url: &str, ca: Option<&Path>) -> Result<Self> {
         const FORM: &str = "--database must be like postgres://USER:PASSWORD@HOST:PORT/NAME";
         ensure!(url.starts_with("postgres://") || url.starts_with("postgresql://"), FORM);
+        // The rest of such a password would pass for the host, which errors name.
+        ensure!(url.matches('@').count() <= 1, "write an @ in the database's password as %40");
+        ensure!(!url.contains("sslmode=verify"), "leave sslmode out, and give --database-ca");
         let mut config: Config = url.parse().context(FORM)?;
         config.application_name("muster");
 
