@@ -37,9 +37,10 @@ pub async fn map_fleet(control: &Arc<Control>, _: Caller, _: MapFleetRequest) ->
     // Open pages ask again and again, so the slow part is kept off the writer.
     let described = tokio::task::spawn_blocking(move || {
         let described = nodes.into_iter().map(|(mut node, hardware)| {
-            let mut fitting = (skus.iter())
+            let fitting = (skus.iter())
                 .filter(|(_, sku)| sku.requires.mismatches(&hardware, &node.labels).is_empty());
-            node.sku = node.sku.or_else(|| Some(fitting.next()?.0.clone()));
+            node.skus = fitting.map(|(name, _)| name.clone()).collect();
+            node.sku = node.sku.or_else(|| node.skus.first().cloned());
             node.gpus
                 .extend(hardware.gpu_models().iter().map(|(model, n)| (model.to_string(), *n)));
             node
@@ -83,8 +84,8 @@ fn place(state: &State, name: &NodeName, node: &inventory::Node) -> MappedNode {
         status: status.to_owned(),
         cluster: cluster.map(ToString::to_string),
         sku: membership.and_then(|(.., member)| Some(member.sku.as_ref()?.to_string())),
-        gpus: Default::default(),
         labels: node.labels.clone(),
+        ..Default::default()
     }
 }
 

@@ -105,7 +105,7 @@ mod tests {
         let open = |name, millis| {
             let cookie = sessions.open(Caller::admin(name), Timestamp(millis));
             let sent = format!("other=é; {}", cookie.split(';').next().unwrap());
-            HeaderMap::from_iter([(header::COOKIE, sent.parse().unwrap())])
+            HeaderMap::from_iter([(header::COOKIE, sent.into_bytes().try_into().unwrap())])
         };
         let other = open("other", 0);
         let own: Vec<_> = (0..=MOST_FOR_ONE_KEY as u64).map(|millis| open("ada", millis)).collect();

@@ -23,6 +23,8 @@ pub struct Attempt {
     key: String,
     code: String,
     next: String,
+    /// A form came after its session had ended.
+    unsent: bool,
 }
 
 /// A link is spent by a button and not by being opened, since chat programs open links too.
@@ -34,7 +36,7 @@ pub(super) async fn submit(
     State(console): State<Arc<Console>>,
     Form(attempt): Form<Attempt>,
 ) -> Response {
-    let Attempt { key, code, next } = attempt;
+    let Attempt { key, code, next, .. } = attempt;
     let hub = &console.control.hub;
     let caller = if code.is_empty() {
         hub.read(move |state| state.authenticate(key.trim())).await
@@ -77,6 +79,9 @@ fn page(attempt: &Attempt, error: Option<&Error>) -> Response {
             form.card.stack method="post" action="/sign-in" {
                 h1 { "Sign in" }
                 (parts::refusal(error))
+                @if attempt.unsent {
+                    p.muted { "Your session had ended, so nothing was changed. Sign in, and send the form again." }
+                }
                 input type="hidden" name="next" value=(attempt.next);
                 @if attempt.code.is_empty() {
                     .field {

@@ -156,9 +156,8 @@ fn to_sign_in(request: &Request) -> Response {
     let wanted = request.uri().path_and_query().map_or("/", |path| path.as_str());
     match wanted {
         "/changes" => StatusCode::UNAUTHORIZED.into_response(),
-        _ if wanted == "/" || !request.method().is_safe() => {
-            Redirect::to("/sign-in").into_response()
-        }
+        "/" | "/sign-out" => Redirect::to("/sign-in").into_response(),
+        _ if !request.method().is_safe() => Redirect::to("/sign-in?unsent=true").into_response(),
         _ => Redirect::to(&view::link("/sign-in", &[("next", wanted)])).into_response(),
     }
 }

@@ -74,7 +74,10 @@ impl Browser {
     /// Tries until the element is there, since a live update may replace it at any moment.
     #[track_caller]
     fn act(&self, xpath: &str, action: &str, body: Value) {
+        let node = format!("document.evaluate({}, document).iterateNext()", json!(xpath));
         wait_for(&format!("{action} on {xpath}"), || {
+            // WebDriver does not scroll to what lies under a sticky bar.
+            self.eval(&format!("{node}.scrollIntoView({{ block: 'center' }})"));
             let found = self.try_call("/element", json!({ "using": "xpath", "value": xpath }));
             let id = found.map(|it| it[ELEMENT].as_str().unwrap_or_default().to_owned());
             id.and_then(|id| self.try_call(&format!("/element/{id}/{action}"), body.clone()))

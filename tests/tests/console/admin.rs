@@ -42,7 +42,7 @@ fn the_fleet_follows_its_machines_and_a_node_can_be_tended() {
     browser.wait_for_text("Drained\n\nnew cables (admin)");
 
     browser.click("Fleet");
-    browser.wait_for_text("Free\n252\nAllocated\n0\nDrained\n4");
+    browser.wait_for_text("Allocated\n0\nDrained\n4\nUnavailable\n0\nFree\n252");
     browser.press(&format!("/gpu[00002-00003]{ENTER}"));
     browser.wait_for_text("gpu00002\ndrained\ngpu00003\nfree");
     browser.click("List");
@@ -73,6 +73,12 @@ fn power(site: &Site, browser: &muster_tests::browser::Browser) {
     browser.click("On");
     browser.wait_for_text("mig00000: the power is on");
     assert_eq!(lamp.history(), "off on");
+
+    site.apply("{ kind: Machine, name: boxed, macs: ['02:00:00:00:00:09'] }");
+    browser.click("Fleet");
+    browser.wait_for_text("1 declared machine yet to join");
+    browser.click("boxed");
+    browser.wait_for_text("02:00:00:00:00:09");
 }
 
 #[test]

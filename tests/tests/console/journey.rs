@@ -86,14 +86,23 @@ fn run_a_job(browser: &Browser) {
 }
 
 fn scale_up(browser: &Browser, lab: &Lab) {
+    let preview = || {
+        browser.fill("input.l40s_nodes", "2");
+        browser.click("Preview the change");
+    };
     browser.click("Scale or change");
-    browser.fill("input.l40s_nodes", "2");
-    browser.click("Preview the change");
+    browser.wait_for_text("Preview the change");
+    lab.muster("cluster update wice --set gitops_host_ip=10.0.7.63");
+    preview();
+    browser.wait_for_text("was changed while this form was open");
+    browser.click("Cancel");
+    browser.click("Scale or change");
+    preview();
     browser.wait_for_text("Nodes that join\ngpu2");
-    assert_eq!(lab.json("cluster show wice")["revision"], 1);
+    assert_eq!(lab.json("cluster show wice")["revision"], 2);
     browser.click("Apply the change");
     browser.wait_for_text("3 of 3 up");
-    assert_eq!(lab.json("cluster show wice")["inputs"]["gitops_host_ip"], "10.0.7.62");
+    assert_eq!(lab.json("cluster show wice")["inputs"]["gitops_host_ip"], "10.0.7.63");
     browser.click("Config");
     browser.wait_for_text("NodeName=gpu[1-2]");
     browser.click("History");
@@ -102,7 +111,7 @@ fn scale_up(browser: &Browser, lab: &Lab) {
 
 fn delete(browser: &Browser, lab: &Lab) {
     browser.click("Delete");
-    browser.wait_for_text("gpu[1-2],vm1");
+    browser.wait_for_text("vm1,gpu[1-2]");
     browser.fill("name", "other");
     browser.click("Delete cluster");
     browser.wait_for_text("to confirm that this is the cluster");

@@ -98,8 +98,12 @@ document.addEventListener("click", async ({ target }) => {
 });
 
 document.addEventListener("change", ({ target }) => {
-  if (target instanceof HTMLSelectElement && target.matches(".filters *")) target.form?.requestSubmit();
+  if (!(target instanceof HTMLSelectElement) || !target.matches(".filters *") || !target.form) return;
+  // The next page gives the focus back, since each arrow key is a change.
+  target.form.action += `#${target.id}`;
+  target.form.requestSubmit();
 });
+if (location.hash === "#by") document.getElementById("by")?.focus();
 
 const main = document.querySelector("main");
 if (main?.dataset.tick && main.querySelector("[data-live]:not(header)")) void follow(main);

@@ -25,6 +25,8 @@ use crate::{
     error::{Error, Result},
 };
 
+const OPENED: &str = "opened_revision";
+
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct Options {
@@ -77,6 +79,13 @@ pub async fn submit(
     if ![PREVIEW, APPLY].contains(&step) {
         return form_page(&visit, &subject, None);
     }
+    // Fields that were not touched hold the values of the revision that the form was opened on.
+    if ![subject.cluster.revision.to_string().as_str(), ""].contains(&visit.typed.get(OPENED)) {
+        let why = format!(
+            "{name} was changed while this form was open, and applying it would undo that: open the form again"
+        );
+        return form_page(&visit, &subject, Some(Error::Conflict(why)));
+    }
     let (inputs, unset) = inputs::differences(&subject.form, &subject.values, &visit.typed);
     let request = UpdateClusterRequest {
         name: name.clone(),
@@ -102,6 +111,7 @@ pub async fn submit(
 fn form_page(visit: &Visit, subject: &Subject, error: Option<Error>) -> Answer {
     let Subject { cluster, values, form, upgrade } = subject;
     let (name, newest) = (&cluster.name, cluster.newest_profile_version);
+    let opened = visit.typed.get(OPENED).parse().unwrap_or(cluster.revision);
     let body = html! {
         @if newest > cluster.profile_version {
             .notice.info {
@@ -115,6 +125,7 @@ fn form_page(visit: &Visit, subject: &Subject, error: Option<Error>) -> Answer {
         }
         .columns {
             (visit.form(&subject.action(), "stack", html! {
+                input type="hidden" name=(OPENED) value=(opened);
                 @if form.inputs.is_empty() { p.card.muted { "This profile has no inputs to change." } }
                 (inputs::sections(form, values, &visit.typed, error.as_ref()))
                 .buttons {

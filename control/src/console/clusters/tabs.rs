@@ -110,5 +110,5 @@ pub async fn history(visit: Visit, Path(name): Path<String>) -> Answer {
             }))
         }
     };
-    tab_page(&visit, &cluster, "/history", content)
+    tab_page(&visit, &cluster, "/history", html! { #history .stack data-live { (content) } })
 }

@@ -1,5 +1,6 @@
 //! The fleet at a glance: its GPUs, the machines that wait for approval, and a map or a list.
 
+mod arrivals;
 mod map;
 mod survey;
 
@@ -22,8 +23,6 @@ use super::{
 };
 use crate::error::Result;
 
-const MOST_PENDING_SHOWN: usize = 5;
-
 pub(super) fn routes() -> Router<Arc<Console>> {
     Router::new().route("/fleet", get(show)).route("/fleet/approve", post(approve))
 }
@@ -41,7 +40,8 @@ async fn show(visit: Visit, Query(filter): Query<Filter>) -> Answer {
     let found = filter.search(&fleet);
     let shown: Vec<_> = found.iter().copied().filter(|node| filter.has_status(node)).collect();
     let gpus = survey::gpu_totals(&fleet);
-    let pending = pending(&visit, &fleet).await?;
+    let pending = arrivals::pending(&visit, &fleet).await?;
+    let unjoined = arrivals::unjoined(&visit, &fleet).await?;
     let nodes = if shown.is_empty() {
         parts::empty(
             Icon::Search,
@@ -61,6 +61,7 @@ async fn show(visit: Visit, Query(filter): Query<Filter>) -> Answer {
             @if fleet.is_empty() { (first_steps(&visit)) }
             @if !gpus.is_empty() { .totals { @for (model, totals) in &gpus { (gpu_card(model, totals)) } } }
             (pending)
+            (unjoined)
         }
         section.stack.when-populated aria-label="Nodes" {
             (filters(&filter, grouping))
@@ -87,7 +88,7 @@ fn first_steps(visit: &Visit) -> Markup {
         html! {
             p { "Make a join token, and start the agent with it on each machine. They appear here as they join." }
             (parts::copyable("muster token create --ttl 1h"))
-            (parts::copyable(&format!("muster-agent run --server {} --token TOKEN", visit.endpoint())))
+            (parts::copyable(&format!("muster-agent run --server {} --token TOKEN --state-dir /var/lib/muster-agent --manage-host", visit.endpoint())))
         },
     )
 }
@@ -108,10 +109,10 @@ fn gpu_card(model: &str, totals: &GpuTotals) -> Markup {
             (parts::bar(&shares))
             dl {
                 @for (mark, name, count) in [
-                    ("free", "Free", totals.free),
                     ("idle", "Allocated", totals.allocated),
                     ("drained", "Drained", totals.drained),
                     ("offline", "Unavailable", totals.unavailable),
+                    ("free", "Free", totals.free),
                 ] {
                     div { dt { span class={ "mark " (mark) } {} (name) } dd { (parts::number(count)) } }
                 }
@@ -123,35 +124,6 @@ fn gpu_card(model: &str, totals: &GpuTotals) -> Markup {
 async fn details(visit: &Visit, nodes: &[&MappedNode]) -> Result<Vec<muster_proto::v1::Node>> {
     let nodes = fold(nodes.iter().map(|node| &node.name));
     Ok(visit.ask(ListNodesRequest { nodes, ..Default::default() }).await?.nodes)
-}
-
-async fn pending(visit: &Visit, fleet: &[MappedNode]) -> Result<Markup> {
-    let pending: Vec<_> = fleet.iter().filter(|node| node.status == "pending").collect();
-    if pending.is_empty() {
-        return Ok(html! {});
-    }
-    let first = details(visit, &pending[..pending.len().min(MOST_PENDING_SHOWN)]).await?;
-    let title = format!("{} to approve", parts::count(pending.len(), "machine"));
-    let all = html! {
-        @if pending.len() > first.len() { a href="/fleet?view=list&status=pending" { "View all" } }
-        @if pending.len() > 1 {
-            button.primary name="nodes" value=(fold(pending.iter().map(|node| &node.name))) { "Approve all" }
-        }
-    };
-    let rows = parts::table(
-        &["Machine", "Hardware", "Address", ""],
-        html! {
-            @for node in &first {
-                tr {
-                    td { (node_link(&node.name)) }
-                    td { (node.summary) }
-                    td { (parts::or_dash(node.address.as_ref())) }
-                    td.end { button.small name="nodes" value=(node.name) aria-label={ "Approve " (node.name) } { "Approve" } }
-                }
-            }
-        },
-    );
-    Ok(visit.form("/fleet/approve", "", parts::card(&title, all, rows)))
 }
 
 pub fn node_link(name: &str) -> Markup {
@@ -172,7 +144,7 @@ fn filters(filter: &Filter, grouping: &str) -> Markup {
                 @if !value.is_empty() { input type="hidden" name=(name) value=(value); }
             }
             @if !filter.is_list() {
-                select name="by" aria-label="Group the nodes" {
+                select #by name="by" aria-label="Group the nodes" {
                     @for (value, name) in survey::GROUPINGS {
                         option value=(value) selected[value == grouping] { "By " (name) }
                     }

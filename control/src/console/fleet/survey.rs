@@ -120,10 +120,11 @@ impl Term {
         match self {
             Self::Property(key, value) => {
                 property(node, key).unwrap_or_default().eq_ignore_ascii_case(value)
+                    || key == "sku" && node.skus.iter().any(|sku| sku.eq_ignore_ascii_case(value))
             }
             Self::Hosts(hosts) => hosts.contains(&node.name),
             Self::Text(text) => ([&node.name].into_iter().chain(&node.cluster).chain(&node.sku))
-                .chain(node.gpus.keys().chain(node.labels.values()))
+                .chain(node.gpus.keys().chain(node.labels.values()).chain(&node.skus))
                 .any(|it| it.to_lowercase().contains(text)),
         }
     }
@@ -171,6 +172,7 @@ mod tests {
                 status: status.to_owned(),
                 cluster: cluster.map(str::to_owned),
                 sku: None,
+                skus: Vec::new(),
                 gpus: [("h100".to_owned(), 4)].into(),
                 labels: rack.map(|rack| ("rack".to_owned(), rack.to_owned())).into_iter().collect(),
             };

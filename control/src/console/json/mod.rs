@@ -95,6 +95,10 @@ pub fn router(control: Arc<Control>) -> Router {
         .fallback(async || {
             refusal(&Error::NotFound(format!("no such path; see {PREFIX}/openapi.json")))
         })
+        .method_not_allowed_fallback(async || {
+            let why = format!("this path does not take that method; see {PREFIX}/openapi.json");
+            (StatusCode::METHOD_NOT_ALLOWED, Json(json!({ "error": why })))
+        })
         .with_state(control)
 }
 

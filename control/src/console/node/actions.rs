@@ -46,13 +46,13 @@ async fn set_power(visit: &Visit, name: &str, action: &str) -> Result<Vec<String
     }
 }
 
-fn path(node: &Node) -> String {
-    format!("/nodes/{}", node.name)
+fn path(name: &str) -> String {
+    format!("/nodes/{name}")
 }
 
 pub fn button(visit: &Visit, node: &Node, action: &str, class: &str, label: &str) -> Markup {
     visit.form(
-        &path(node),
+        &path(&node.name),
         "",
         html! { button class=(class) name=(ACTION) value=(action) { (label) } },
     )
@@ -75,29 +75,35 @@ pub fn card(visit: &Visit, node: &Node, machine: Option<&DeclaredMachine>) -> Ma
         hint: "Running jobs finish, and no new one starts.",
         ..Field::default()
     };
-    let order = |action: &str, class: &str, label: &str| html! { button class=(class) name=(ACTION) value=(action) { (label) } };
     parts::card(
         "Maintenance",
         html! {},
         html! {
-            (visit.form(&path(node), "stack snug", html! {
+            (visit.form(&path(&node.name), "stack snug", html! {
                 (reason.line("text"))
-                .buttons { (order("drain", "", "Drain")) (order("resume", "", "Resume")) }
+                .buttons { button name=(ACTION) value="drain" { "Drain" } button name=(ACTION) value="resume" { "Resume" } }
             }))
             @if machine.is_some_and(|it| it.bmc_address.is_some()) {
-                details.after {
-                    summary { "Power" }
-                    (visit.form(&path(node), "stack snug", html! {
-                        p.hint { "These act at once, through the BMC. Power is not cut while the node runs jobs." }
-                        .buttons {
-                            (order("status", "small", "Check"))
-                            (order("on", "small", "On"))
-                            (order("cycle", "small danger", "Cycle"))
-                            (order("off", "small danger", "Off"))
-                        }
-                    }))
-                }
+                details.after { summary { "Power" } (power(visit, &node.name)) }
             }
         },
     )
+}
+
+pub fn power(visit: &Visit, name: &str) -> Markup {
+    let order = |action: &str, label: &str, cuts: bool| {
+        html! {
+            button.small.danger[cuts] name=(ACTION) value=(action) formnovalidate[!cuts] { (label) }
+        }
+    };
+    visit.form(&path(name), "stack snug", html! {
+        p.hint { "These act at once, through the BMC. Power is not cut while the node runs jobs." }
+        label { input type="checkbox" name="sure" required; " Allow Cycle and Off" }
+        .buttons {
+            (order("status", "Check", false))
+            (order("on", "On", false))
+            (order("cycle", "Cycle", true))
+            (order("off", "Off", true))
+        }
+    })
 }

@@ -187,6 +187,10 @@ fn nvlinks(slots: &[Slot], switches: u32, width: usize) -> Markup {
             }
         }
     }
+    // On a board whose GPUs are linked directly, these lead to a GPU that is gone.
+    if switches == 0 && !pairs.is_empty() {
+        to_switch.clear();
+    }
     let bar_top = GPU_BOTTOM + LINK_ROOM - 28;
     html! {
         @for ((from, to), count) in &pairs {

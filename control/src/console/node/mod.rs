@@ -1,6 +1,7 @@
 //! One node: what it is made of, what Slurm is told of it, what ails it, and what can be done.
 
 mod actions;
+pub(super) mod declared;
 mod drawing;
 mod slurm;
 
@@ -43,14 +44,17 @@ async fn page(visit: &Visit, name: &str, refusal: Option<Error>) -> Answer {
     // The operations take hostlists, and this page is about one node.
     let name = name.parse::<NodeName>().map_err(Error::from)?.to_string();
     let request = GetNodesRequest { nodes: name.clone(), with_facts: true };
-    let mut detail = visit.ask(request).await?.nodes.pop().unwrap_or_default();
-    let (node, facts) =
-        (detail.node.take().unwrap_or_default(), detail.facts.take().unwrap_or_default());
-    let explanation = visit.ask(ExplainNodeRequest { node: name.clone() }).await;
     let machine = match visit.ask(ListMachinesRequest { machines: name.clone() }).await {
         Err(Error::NotFound(_)) => None,
         listed => listed?.machines.pop(),
     };
+    let mut detail = match (visit.ask(request).await, &machine) {
+        (Err(Error::NotFound(_)), Some(machine)) => return declared::page(visit, machine, refusal),
+        (found, _) => found?.nodes.pop().unwrap_or_default(),
+    };
+    let (node, facts) =
+        (detail.node.take().unwrap_or_default(), detail.facts.take().unwrap_or_default());
+    let explanation = visit.ask(ExplainNodeRequest { node: name.clone() }).await;
     let recent =
         ListEventsRequest { nodes: name.clone(), limit: RECENT_EVENTS, ..Default::default() };
     let events = visit.ask(recent).await?.events;
@@ -75,8 +79,11 @@ async fn page(visit: &Visit, name: &str, refusal: Option<Error>) -> Answer {
 }
 
 fn health(node: &Node) -> Markup {
+    let in_slurm = node.slurm_state.as_deref().unwrap_or_default();
+    let is_drained_in_slurm = in_slurm.starts_with("drain") || in_slurm.starts_with("inval");
     match node.health.as_str() {
         _ if node.state == "pending" => parts::badge("pending", "pending"),
+        "ok" if is_drained_in_slurm => parts::badge("drained", "drained in Slurm"),
         "ok" => parts::badge("ok", "healthy"),
         "not_ready" => parts::badge("waiting", &node.health),
         other => parts::badge(other, other),
@@ -132,11 +139,6 @@ fn about(
 ) -> Markup {
     let dmi = facts.dmi.clone().unwrap_or_default();
     let driver = facts.nvml.as_ref().map_or("", |nvml| &nvml.driver_version);
-    let boot = machine.map(|it| [parts::sentence(&it.state)].into_iter().chain(it.reason.clone()));
-    let boot = boot.map(|words| words.collect::<Vec<_>>().join(": "));
-    let bmc = machine.and_then(|it| {
-        Some(format!("{} ({})", it.bmc_address.as_ref()?, it.bmc_protocol.as_ref()?))
-    });
     parts::card(
         "Details",
         html! {},
@@ -148,10 +150,10 @@ fn about(
                 (parts::fact("Partition", node.pool.as_deref().unwrap_or_default()))
                 (parts::fact("In Slurm", node.slurm_state.as_deref().unwrap_or_default()))
                 (parts::fact("Jobs", detail.jobs.join(", ")))
-                (parts::fact("Boot", parts::words(&boot.unwrap_or_default())))
+                (parts::fact("Boot", machine.map(declared::boot).unwrap_or_default()))
                 (parts::fact("SKUs", node.skus.join(", ")))
                 (parts::fact("Address", node.address.as_deref().unwrap_or_default()))
-                (parts::fact("BMC", bmc.unwrap_or_default()))
+                (parts::fact("BMC", machine.and_then(declared::bmc).unwrap_or_default()))
                 (parts::fact("Model", format!("{} {}", dmi.vendor, dmi.product).trim()))
                 (parts::fact("Serial", &dmi.serial))
                 (parts::fact("BIOS", &dmi.bios_version))

@@ -204,7 +204,9 @@ fn read(shape: Shape, text: &str) -> Option<Value> {
         Shape::Switch => (text == "true").then_some(true.into()),
         Shape::List => Some(text.lines().map(str::trim).filter(|it| !it.is_empty()).collect()),
         Shape::Value | Shape::Choice(..) => {
-            Some(serde_json::from_str(text).unwrap_or_else(|_| text.into()))
+            // 24.10 is a version, which a number would make 24.1.
+            let is_exact = |it: &Value| !it.is_number() || plain_text(it) == text.trim();
+            Some(serde_json::from_str(text).ok().filter(is_exact).unwrap_or_else(|| text.into()))
         }
         Shape::Text | Shape::LongText | Shape::Sku => Some(text.into()),
     }

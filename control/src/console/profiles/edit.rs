@@ -128,10 +128,11 @@ async fn editor_page(
     let skus = visit.names_of(Kind::Sku).await?;
     let (page, action) =
         heading(edited, if edited.is_some() { "Edit profile" } else { "New profile" });
+    let refusal = error.as_ref().map(Error::to_string).unwrap_or_default();
     let body = visit.form(
         &action,
         "stack narrow",
-        editor::Editor { typed, skus: &skus, action: &action }.draw(),
+        editor::Editor { typed, skus: &skus, action: &action, refusal: &refusal }.draw(),
     );
     page.lead("Each save makes a new version. Clusters keep theirs until they are moved on.")
         .refused(error)

@@ -19,6 +19,8 @@ pub struct Editor<'a> {
     pub typed: &'a Typed,
     pub skus: &'a [String],
     pub action: &'a str,
+    /// Empty unless the form was refused.
+    pub refusal: &'a str,
 }
 
 impl Editor<'_> {
@@ -122,7 +124,8 @@ impl Editor<'_> {
             .fields { (self.controls("", draft::OVERRIDE_ALL)) }
             @for start in draft::rows(self.typed, "inputs") {
                 @let value = |key: &str| self.typed.get(&format!("{start}{key}"));
-                details.input open[value("name").is_empty()] {
+                @let is_blamed = self.refusal.split(['`', '.', ' ', ':']).any(|it| it == value("name"));
+                details.input open[value("name").is_empty() || is_blamed] {
                     summary {
                         @match value("name") { "" => "New input", name => code { (name) } }
                         span.muted { (value("label")) }
