@@ -74,7 +74,8 @@ fn rename(text: &str) -> Result<(Feature, Feature)> {
 impl Args {
     pub async fn run(self, target: &Target) -> Result<()> {
         let nodes = self.source.load(target, Live::Accepted).await?;
-        if let Some((name, hardware)) = nodes.iter().find(|(_, hardware)| hardware.cpus() == 0) {
+        let is_unmeasured = |it: &Hardware| it.cpus() == 0 || it.cpu_memory.0 == 0;
+        if let Some((name, hardware)) = nodes.iter().find(|(_, it)| is_unmeasured(it)) {
             bail!("{name}: {}", hardware.incomplete().unwrap_or_default());
         }
         warn_about_odd_machines(&nodes);
@@ -82,6 +83,7 @@ impl Args {
 
         let mut files =
             if self.nodes_only { included_files(&layout) } else { whole_config(&layout) };
+        files[0].1 += &drain_line(&nodes);
         files.push(("task-prolog", slurm::shared_task_prolog(&nodes)));
         files.extend(slurm::topology_conf(&layout).map(|text| ("topology.conf", text)));
         for path in files.iter().map(|(name, _)| self.out.join(name)).filter(|_| !self.force) {
@@ -169,6 +171,16 @@ fn included_files(layout: &Layout) -> Vec<(&'static str, String)> {
         ("nodes.conf", format!("{SIGNATURE}. Include this in slurm.conf.\n{nodes}")),
         ("gres.conf", format!("{SIGNATURE}. Use this as gres.conf, or Include it there.\n{gpus}")),
     ]
+}
+
+/// A node whose GPUs no driver shows must not pass for a CPU node.
+fn drain_line(nodes: &Machines) -> String {
+    let blind = fold(nodes.iter().filter(|(_, it)| it.incomplete().is_some()).map(|it| it.0));
+    if blind.is_empty() {
+        return blind;
+    }
+    eprintln!("warning: {blind}: written as drained; render again once NVML shows every GPU");
+    format!("\nDownNodes={blind} State=DRAIN Reason=\"muster: NVML does not show every GPU\"\n")
 }
 
 fn warn_about_odd_machines(nodes: &Machines) {

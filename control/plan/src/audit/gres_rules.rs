@@ -6,7 +6,7 @@ use super::{
     Check,
     case::{Case, Fix, Issue},
     cpus, gpus,
-    gres_line::{CoreList, GresLine},
+    gres_line::{CoreList, Detector, GresLine},
     node_line::GpuCount,
 };
 use crate::{
@@ -41,7 +41,9 @@ pub(super) fn check(
     if issues.is_empty() && !wanted.is_empty() {
         issues.extend(match case.detector {
             Some(_) => check_detection(case),
-            None => check_coverage(case, wanted).or_else(|| check_order(case)),
+            None => (check_coverage(case, wanted).or_else(|| check_some_cores(case)))
+                .or_else(|| check_order(case))
+                .or_else(|| check_unknown_files(case)),
         });
     }
 
@@ -213,10 +215,44 @@ fn check_detection(case: &Case) -> Option<Issue> {
     let is_partial = case.hardware.gpus.iter().any(|gpu| gpu.part_of_socket);
     let has_small_sockets =
         case.config.splits_sockets() || case.line.grid.sockets > case.hardware.cores.sockets.into();
-    let fails = is_partial && !has_small_sockets && case.version().is_at_least(24, 11);
-    let problem = "AutoDetect finds GPUs near only part of a socket, as with NPS4 or SNC";
-    let place = &case.detector.filter(|_| fails)?.place;
-    Some(Issue::error(Check::GpuCores, place, problem, INVALID))
+    let is_partial = is_partial && !has_small_sockets;
+    let Detector { name, place } = case.detector?;
+    let lists_files = case.gres_lines.iter().any(|line| !line.devices.is_empty());
+    if !["nvml", "nvidia"].contains(&name.as_str()) && !lists_files && !case.devices.is_empty() {
+        let problem = format!("AutoDetect={name} finds no NVIDIA GPU");
+        return Some(Issue::error(Check::GpuFiles, place, problem, INVALID));
+    }
+    if is_partial && case.version().is_at_least(24, 11) {
+        let problem = "AutoDetect finds GPUs near only part of a socket, as with NPS4 or SNC";
+        return Some(Issue::error(Check::GpuCores, place, problem, INVALID));
+    }
+    // Lines that get this far name whole sockets.
+    let socket = u64::from(case.hardware.cores.shape().cores_per_socket);
+    let have_homes = case.hardware.gpus.iter().all(|gpu| gpu.socket.is_some());
+    case.gres_lines.iter().find_map(|line| {
+        let CoreList { text, ranges } = line.cores.as_ref()?;
+        let listed: u64 = ranges.iter().map(|range| range.end() - range.start() + 1).sum();
+        let problem = format!("{text} is more than AutoDetect finds, so it drops these GPUs");
+        let is_wider = is_partial || have_homes && listed > socket;
+        is_wider.then(|| Issue::error(Check::GpuCores, &line.place, problem, INVALID))
+    })
+}
+
+fn check_some_cores(case: &Case) -> Option<Issue> {
+    case.gres_lines.iter().find(|line| line.cores.is_some())?;
+    let bare = case.gres_lines.iter().find(|line| line.cores.is_none())?;
+    let problem = "only some of the node's GPU lines have Cores=";
+    let effect = "Slurm needs it on all of them or on none";
+    Some(Issue::error(Check::GpuCores, &bare.place, problem, effect))
+}
+
+fn check_unknown_files(case: &Case) -> Option<Issue> {
+    case.gres_lines.iter().filter(|_| !case.devices.is_empty()).find_map(|line| {
+        let files = line.devices.iter().find(|files| find(case, files).is_none())?;
+        let problem = format!("{} is not the name of a GPU's file", files.join(","));
+        let effect = "it was not checked; unless it is a link to one, no job gets a GPU";
+        Some(Issue::warning(Check::NotChecked, &line.place, problem, effect))
+    })
 }
 
 /// slurmd drops each GPU of `Gres=` that no line gives a file to.

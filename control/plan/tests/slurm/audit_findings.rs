@@ -199,3 +199,18 @@ fn gpus_that_could_not_be_measured_are_not_called_missing() {
     assert_eq!(verdicts(&audit_node(&bare, "Gres=gpu:4 Features=gpu,amd", amd)), unchecked);
     assert_eq!(verdicts(&audit_node(&bare, "Gres=gpu:4", FILES)), [(Error, Check::GpuCount)]);
 }
+
+#[test]
+fn gres_lines_that_are_each_well_formed_and_still_lose_the_gpus() {
+    let line = |files: &str, cores: &str| format!("Name=gpu Type=a100 File=/dev/{files} {cores}\n");
+    for (gres_conf, expected) in [
+        ("AutoDetect=rsmi".to_owned(), (Error, Check::GpuFiles)),
+        (format!("AutoDetect=nvml\n{FILES} Cores=0-63"), (Error, Check::GpuCores)),
+        (line("nvidia[0-1]", "Cores=0-63") + &line("nvidia[2-3]", ""), (Error, Check::GpuCores)),
+        (line("nvidai[0-3]", ""), (Warning, Check::NotChecked)),
+    ] {
+        let report = audit_node(&icelake_a100(), "Gres=gpu:a100:4", &gres_conf);
+        let found: Vec<_> = report.findings.iter().map(|it| (it.severity, it.check)).collect();
+        assert_eq!(found, [expected], "{gres_conf}");
+    }
+}
