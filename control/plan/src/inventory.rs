@@ -1,7 +1,7 @@
 //! What is known of each machine, and what each head says of its Slurm.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
     net::IpAddr,
     sync::Arc,
 };
@@ -33,8 +33,9 @@ pub struct Node {
     /// As last reported, also while it is offline.
     pub conditions: Vec<Condition>,
     pub boot_id: String,
-    /// When an admin last vouched for it, by `muster node resume` or `accept`.
+    /// When an admin last ran `muster node resume`, and `muster node accept`.
     pub mended: crate::units::Timestamp,
+    pub accepted_at: crate::units::Timestamp,
     /// The reason that an admin gave to `muster node drain`.
     pub drained_by_admin: Option<String>,
     /// `None` while it is not connected.
@@ -118,6 +119,10 @@ pub struct Report {
     pub nodes: HashMap<NodeName, SlurmNode>,
     /// The jobs that hold nodes.
     pub jobs: Vec<Job>,
+    /// The jobs that would not survive a host's leaving, though they may not run on it.
+    pub needed: HashMap<NodeName, Vec<usize>>,
+    /// The nodes that pending jobs ask for by name.
+    pub awaited: HashSet<NodeName>,
     /// By partition.
     pub pending_jobs: HashMap<String, u32>,
     pub checks: Option<CheckResult>,
@@ -131,6 +136,13 @@ pub struct SlurmNode {
     pub up: bool,
     /// Indexes into [`Report::jobs`].
     pub jobs: Vec<usize>,
+}
+
+impl SlurmNode {
+    /// By a person or by Slurm itself, so Muster will not resume it.
+    pub fn is_drained_by_others(&self) -> bool {
+        self.drained && !self.reason.is_empty() && !self.reason.starts_with("muster: ")
+    }
 }
 
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -150,6 +162,13 @@ pub struct CheckResult {
 impl Report {
     pub fn jobs_on(&self, node: &NodeName) -> impl Iterator<Item = &Job> {
         self.nodes.get(node).into_iter().flat_map(|node| &node.jobs).map(|&at| &self.jobs[at])
+    }
+
+    /// The jobs that must end before the node may leave its cluster.
+    pub fn jobs_keeping(&self, node: &NodeName) -> impl Iterator<Item = &Job> {
+        let held = self.nodes.get(node).map(|node| &node.jobs);
+        let jobs: BTreeSet<_> = held.into_iter().chain(self.needed.get(node)).flatten().collect();
+        jobs.into_iter().map(|&at| &self.jobs[at])
     }
 
     pub fn is_busy(&self, node: &NodeName) -> bool {

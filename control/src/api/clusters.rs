@@ -161,6 +161,9 @@ pub fn changes(old: Option<&Revision>, new: &Revision) -> Vec<String> {
     if old.is_some_and(|old| old.spec.users != new.spec.users) {
         changes.push("users".to_owned());
     }
+    if old.is_some_and(|old| old.spec.accounts != new.spec.accounts) {
+        changes.push("accounts".to_owned());
+    }
     if old
         .is_some_and(|old| old.spec.profile_version.is_some() != new.spec.profile_version.is_some())
     {

@@ -34,7 +34,7 @@ const SINFO: [&str; 2] = [
     "--Format=partition:11,nodelist:20,statecompact:7,cpus:6,memory:9,gres:28,features:70",
 ];
 
-/// Run this machine as a one-node cluster, on loopback and without root, until Ctrl-C
+/// Run this machine as a one-node cluster, on free ports and without root, until Ctrl-C
 #[derive(clap::Args)]
 pub struct Args {
     /// Holds slurm.conf and all other state [default: ~/.local/state/muster]

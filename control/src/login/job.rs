@@ -64,7 +64,11 @@ pub fn parse_id(text: &str) -> Result<String, &'static str> {
 
 pub fn run(id: &str, output: Output) -> Result<()> {
     let live = match ask("scontrol", &["--details", "show", "job", id]) {
-        Err(error) if error.to_string().contains("Invalid job id") => String::new(),
+        Err(error)
+            if ["Invalid job id", "not found"].iter().any(|it| error.to_string().contains(it)) =>
+        {
+            String::new()
+        }
         other => other?,
     };
     let mut records: Vec<_> = job_records(&live).map(from_controller).collect();

@@ -111,7 +111,8 @@ pub fn report(report: v1::SlurmReport) -> Result<Report> {
         budget = budget.checked_sub(names.len()).ok_or_else(|| {
             Error::Invalid(format!("the report names more than {MAX_REPORTED_NAMES} nodes"))
         })?;
-        Ok(names.iter().map(|name| name.parse()).collect::<Result<_, _>>()?)
+        // A job may have been submitted from a host whose name no node could have.
+        Ok(names.iter().flat_map(|name| name.parse()).collect())
     };
     let mut nodes = HashMap::new();
     for states in &report.nodes {
@@ -124,10 +125,13 @@ pub fn report(report: v1::SlurmReport) -> Result<Report> {
         };
         nodes.extend(names(&states.nodes)?.into_iter().map(|name| (name, node.clone())));
     }
-    let mut jobs = Vec::new();
+    let (mut jobs, mut needed) = (Vec::new(), HashMap::<_, Vec<_>>::new());
     for job in &report.jobs {
         for name in names(&job.nodes)? {
             nodes.entry(name).or_default().jobs.push(jobs.len());
+        }
+        for name in names(&job.needs)? {
+            needed.entry(name).or_default().push(jobs.len());
         }
         jobs.push(Job {
             id: line(&job.id),
@@ -145,6 +149,8 @@ pub fn report(report: v1::SlurmReport) -> Result<Report> {
         error: optional_line(&report.error),
         nodes,
         jobs,
+        needed,
+        awaited: names(&report.awaited_nodes)?.into_iter().collect(),
         pending_jobs: report.pending_jobs.into_iter().collect(),
         checks,
     })

@@ -42,8 +42,9 @@ pub struct NodeRecord {
     pub booted: Option<muster_plan::boot::Booted>,
     pub conditions: Vec<Condition>,
     pub drained_by_admin: Option<String>,
-    /// When an admin last vouched for it.
+    /// When an admin last resumed it, and last accepted its hardware.
     pub mended: Timestamp,
+    pub accepted_at: Timestamp,
     pub labels: Labels,
     pub ssh_host_keys: Vec<String>,
     /// Changes of its hardware, oldest first.
@@ -143,6 +144,7 @@ impl State {
         node.booted = record.booted.clone();
         node.conditions = record.conditions.clone();
         (node.boot_id, node.mended) = (record.boot_id.clone(), record.mended);
+        node.accepted_at = record.accepted_at;
         node.drained_by_admin = record.drained_by_admin.clone();
         node.drift =
             node.accepted.as_ref().map(|it| it.differences(&node.observed)).unwrap_or_default();

@@ -150,6 +150,11 @@ fn publish<T: PartialEq>(channel: &watch::Sender<T>, value: T) {
     });
 }
 
+/// Who runs slurmctld, slurmdbd and MariaDB.
+fn slurm_user(managed: bool) -> Result<String> {
+    Ok(if managed { "slurm".to_owned() } else { own_account()?.name })
+}
+
 fn own_account() -> Result<User> {
     let uid = geteuid();
     User::from_uid(uid)?

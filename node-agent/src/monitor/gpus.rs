@@ -52,7 +52,7 @@ pub async fn start(
     watch.look().await;
 
     let keeper = Keeper::new(options, receiver.clone());
-    tokio::spawn(watch.run(keeper.settings(), keeper.mended()));
+    tokio::spawn(watch.run(keeper.settings(), keeper.vouched()));
     (receiver, keeper)
 }
 
@@ -60,13 +60,13 @@ impl Watch {
     async fn run(
         mut self,
         mut settings: watch::Receiver<Option<Settings>>,
-        mut mended: watch::Receiver<u64>,
+        mut vouched: watch::Receiver<u64>,
     ) {
         loop {
             tokio::select! {
                 Ok(()) = self.host.changed() => self.look().await,
                 Ok(()) = settings.changed() => self.next_configure = Instant::now(),
-                Ok(()) = mended.changed() => {
+                Ok(()) = vouched.changed() => {
                     self.gpus.forget_lost_links();
                     self.infiniband = infiniband::Check::default();
                     self.next_configure = Instant::now();

@@ -20,6 +20,8 @@ struct Shared {
     /// Set only while they may be applied.
     settings: watch::Sender<Option<Settings>>,
     mended: watch::Sender<u64>,
+    /// When the node was last mended or its hardware accepted.
+    vouched: watch::Sender<u64>,
     /// The cluster that may have started jobs here since the boot.
     serving: Mutex<String>,
     memo: Memo,
@@ -29,14 +31,17 @@ impl Keeper {
     pub(super) fn new(options: &Options, facts: watch::Receiver<Arc<Facts>>) -> Self {
         let memo = Memo::new(options, "serving.json");
         let serving = Mutex::new(memo.load().unwrap_or_default());
-        let (settings, mended) = (watch::Sender::default(), watch::Sender::default());
-        Self(Arc::new(Shared { facts, settings, mended, serving, memo }))
+        let (settings, mended, vouched) = Default::default();
+        Self(Arc::new(Shared { facts, settings, mended, vouched, serving, memo }))
     }
 
     /// Does not wait. An error means that slurmd must not start yet, and to ask again.
     pub fn follow(&self, cluster_id: &str, upkeep: &Upkeep) -> Result<()> {
         let mended = upkeep.mended_unix_millis;
-        self.0.mended.send_if_modified(|last| std::mem::replace(last, mended) < mended);
+        let vouched = mended.max(upkeep.accepted_unix_millis);
+        for (sender, time) in [(&self.0.mended, mended), (&self.0.vouched, vouched)] {
+            sender.send_if_modified(|last| std::mem::replace(last, time) < time);
+        }
 
         let mut serving = self.0.serving.lock().expect("no holder panics");
         let has_no_job = upkeep.idle || *serving != cluster_id;
@@ -65,6 +70,10 @@ impl Keeper {
 
     pub(super) fn settings(&self) -> watch::Receiver<Option<Settings>> {
         self.0.settings.subscribe()
+    }
+
+    pub(super) fn vouched(&self) -> watch::Receiver<u64> {
+        self.0.vouched.subscribe()
     }
 
     pub(super) fn mended(&self) -> watch::Receiver<u64> {

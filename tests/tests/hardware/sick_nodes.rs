@@ -135,6 +135,12 @@ fn the_breaker_limits_drains_and_an_admins_drain_is_never_resumed() {
     lab.host("n2").root().log_kernel("NVRM: Xid (PCI:0000:06:00): 63, row remapping");
     wait_for("the new warning", || lab.muster("node show n2").contains("Xid 63"));
     assert_eq!(lab.json("node list n2")[0]["health"], "warning");
+
+    // Accepting hardware dismisses no Xid. The drain proves that the order has gone round.
+    lab.muster("node accept n2");
+    lab.host("n2").root().raise_xid(1, 79);
+    expect(&lab, "n2", "drained muster: GPU 1");
+    assert_says(lab.muster("node show n2"), "Xid 63");
 }
 
 #[test]

@@ -15,6 +15,7 @@ pub fn with_head(slurm: Slurm) -> Lab {
 pub fn deploy(lab: &Lab, keys: &str) {
     let profile = format!("kind: Profile\nname: p\nhead: {{ sku: small }}\n{keys}");
     lab.apply(&format!("{SKUS}---\n{profile}\n---\nkind: Cluster\nname: c\nprofile: p\n"));
+    lab.muster("cluster update c");
 }
 
 pub fn sinfo(lab: &Lab, node: &str, format: &str) -> String {

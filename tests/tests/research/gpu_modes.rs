@@ -37,7 +37,8 @@ pub fn a_job_sets_its_own_gpus_until_it_ends(campus: &Campus) {
 
 pub fn slices_and_other_values_change_nothing(campus: &Campus) {
     for program in ["sbatch", "srun", "salloc"] {
-        let said = campus.refusal("ada", &format!("{program} -A chem --gpu_cmode=turbo true"));
+        let job = if program == "sbatch" { "--wrap true" } else { "true" };
+        let said = campus.refusal("ada", &format!("{program} -A chem --gpu_cmode=turbo {job}"));
         assert_says(said, "takes shared, exclusive or prohibited");
     }
     campus.start_job("-p mig --gres=gpu:a100_3g.20gb:1 --gpu_cmode=prohibited");

@@ -63,7 +63,7 @@ fn unmanaged_clusters_of_two_projects_keep_their_own_books() {
         });
     }
     assert_says(two.run("mariadb -e 'SHOW TABLES' slurm_second_one"), "second-one_job_table");
-    assert_says(lab.refusal("secret delete books"), "the accounting of second-one");
+    assert_says(lab.refusal("secret delete books"), "uses the secret books");
     let key = |host: &Host| host.run(&format!("cat {STATE_DIR}/munge/munge.key"));
     assert_ne!(key(one), key(two));
 

@@ -117,6 +117,59 @@ fn outages_restart_nothing(lab: &Lab) {
     assert_eq!(daemons(lab), before);
 }
 
+on_each_slurm!(jobs_keep_the_partitions_and_nodes_that_they_only_named);
+
+fn jobs_keep_the_partitions_and_nodes_that_they_only_named(slurm: Slurm) {
+    let lab = start(slurm, "n[1-4]");
+    let head = lab.host("head");
+    lab.apply(&profile("partitions: { low: { preemptible: true } }"));
+    change(&lab, "update c --set nodes=4");
+    // Before 23.02, a job gets every node that it names.
+    let nodes = if matches!(slurm, Slurm::V22_05) { 2 } else { 1 };
+    let options = format!("--partition=gpu,low --nodelist=n[1-2] --nodes={nodes} --exclude=n3");
+    let job = LongJob::start(head, USER, &options);
+    let later = "sbatch --parsable --nodelist=n4 --begin=now+1hour --wrap true";
+    let queued = head.run_as(USER, later);
+
+    lab.apply(&profile(""));
+    change(&lab, "update c --set nodes=3");
+    assert_eq!(listed(head), "n[1-2,4]");
+    assert_eq!(head.run(&format!("squeue --noheader --format=%T --jobs={queued}")), "PENDING");
+    head.run(&format!("scancel {queued}"));
+
+    lab.muster("cluster update c --set nodes=1");
+    wait_for("the idle node to leave", || listed(head) == "n[1-2]");
+    assert_says(lab.muster("cluster show c"), &format!("waits for job {}", job.id));
+    job.finish(head);
+    lab.muster("cluster wait c --timeout 2m");
+    wait_for("the partition to go", || head.run("sinfo --noheader --format=%R") == "gpu");
+    change(&lab, "update c --set nodes=0");
+}
+
+on_each_slurm!(a_login_node_stays_for_the_sruns_that_run_on_it);
+
+fn a_login_node_stays_for_the_sruns_that_run_on_it(slurm: Slurm) {
+    let mut lab = start(slurm, "n[1-2]");
+    lab.add_all("login[1-2]", &Machine::head());
+    lab.wait_for_nodes();
+    lab.apply(&profile("login: { sku: small }"));
+    change(&lab, "update c");
+    let srun = "srun sh -c 'until [ -e /shared/end ]; do sleep 1; done' && touch /shared/done";
+    lab.host("login1").run_as(USER, &format!("({srun}) </dev/null >/dev/null 2>&1 &"));
+    let replace = "cluster update c --replace login1";
+    wait_for("the job to be named", || {
+        lab.muster(&format!("{replace} --dry-run")).contains("on login1: leaving")
+    });
+
+    lab.muster(replace);
+    assert_says(lab.muster("cluster show c"), "leaving the cluster; waits for job");
+    assert_eq!(lab.muster("cluster outputs c login_node_hostname"), "login1");
+    fs::write(lab.shared().join("end"), "").unwrap();
+    wait_for("srun to end well", || lab.shared().join("done").exists());
+    lab.muster("cluster wait c --timeout 2m");
+    assert_eq!(lab.muster("cluster outputs c login_node_hostname"), "login2");
+}
+
 on_each_slurm!(what_would_kill_a_job_waits_for_it);
 
 fn what_would_kill_a_job_waits_for_it(slurm: Slurm) {

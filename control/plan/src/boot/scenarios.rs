@@ -186,7 +186,7 @@ fn a_bad_image_stops_at_its_first_nodes() {
     let condition = Condition { severity: Severity::NotReady, check, message, reboot_mends: false };
     fleet.node("n2").conditions = vec![condition];
     fleet.boot("n2", "new:1");
-    assert_eq!(fleet.out(), ["n1", "n1"]);
+    assert_eq!(fleet.out(), ["n[1-2]", "n1"]);
     assert!(fleet.seen().waits.concat().contains("n2 unwell"), "{:?}", fleet.seen());
 }
 

@@ -194,7 +194,15 @@ fn fill(
         let found = owners.iter().filter(|owner| **owner == Some(at)).count();
         if found < *seats {
             let for_other_roles = fitting.len() - found;
-            missing.push(shortage::explain(context, plan, demand, *seats, found, for_other_roles));
+            missing.push(shortage::explain(
+                context,
+                plan,
+                &members,
+                demand,
+                *seats,
+                found,
+                for_other_roles,
+            ));
         }
     }
     if !missing.is_empty() {
@@ -234,9 +242,11 @@ fn keep_members(context: &Context, demands: &[Demand], members: &mut Members) ->
         if seated.len() > seats {
             // Ranked anew each time, so that a node found to be busy trades places with an idle one.
             seated.sort_by_cached_key(|(name, member)| {
-                let is_busy = context.report().is_some_and(|report| report.is_busy(name));
+                let is_busy =
+                    context.report().is_some_and(|it| it.jobs_keeping(name).next().is_some());
+                let is_awaited = context.report().is_some_and(|it| it.awaited.contains(*name));
                 let is_well = nodes.get(*name).is_some_and(|node| obstacle(node).is_none());
-                Reverse((member.role == Role::Head, is_busy, !member.leaving, is_well))
+                Reverse((member.role == Role::Head, is_busy, is_awaited, !member.leaving, is_well))
             });
             seated.truncate(seats);
         }

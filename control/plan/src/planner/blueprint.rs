@@ -99,7 +99,8 @@ pub fn next(context: &Context, cluster: &ClusterPlan, holds: Holds) -> Option<St
                     Some(line) => disruption(group, line, &continuing),
                 };
                 disrupted.extend(change.map(|change| (name.clone(), change)));
-                if change.is_some() && !is_clear(context, cluster, name) {
+                let is_needed = || !lines.contains_key(name) && kept_by(context, name).is_some();
+                if change.is_some() && (!is_clear(context, cluster, name) || is_needed()) {
                     let partitions = group.partitions.iter().filter(|it| is_listed(it)).collect();
                     let held =
                         Line { definition: &group.definition, partitions, address: *address };
@@ -113,6 +114,12 @@ pub fn next(context: &Context, cluster: &ClusterPlan, holds: Holds) -> Option<St
         }
     }
 
+    // An srun ends with its login node. One that is offline has taken them along already.
+    let old_login_node = base.and_then(|base| base.login_node.clone()).filter(|(name, _)| {
+        let is_up = nodes.get(name).is_some_and(|node| node.progress.is_some());
+        holds == Holds::Keep && is_up && kept_by(context, name).is_some()
+    });
+    let old_login_node = old_login_node.filter(|(name, _)| cluster.is_leaving(name));
     let login_node = (cluster.members.iter())
         .find(|(name, member)| member.role == Role::Login && !member.leaving && is_ready(name))
         .and_then(|(name, _)| Some((name.clone(), cluster.address_of(name, nodes.get(name)?))));
@@ -141,7 +148,7 @@ pub fn next(context: &Context, cluster: &ClusterPlan, holds: Holds) -> Option<St
         revision: revision.number,
         layout,
         head: (head_name.clone(), cluster.address_of(head_name, head)),
-        login_node,
+        login_node: old_login_node.or(login_node),
         login: profile.login.clone(),
         users: auth_domain::users(context)?,
         files: profile.files.clone(),
@@ -227,6 +234,11 @@ pub fn is_clear(context: &Context, cluster: &ClusterPlan, node: &NodeName) -> bo
         && report.nodes.get(node).is_some_and(|state| state.drained && state.jobs.is_empty())
 }
 
+/// Names the jobs that a leaving member waits for.
+pub fn kept_by(context: &Context, node: &NodeName) -> Option<String> {
+    name_jobs(context.report()?.jobs_keeping(node))
+}
+
 /// When a partition that is no longer wanted can go, or `None` for now. Removing one kills its
 /// jobs, so it must first be closed, and then be seen empty.
 fn partition_wait(
@@ -239,7 +251,8 @@ fn partition_wait(
     };
     let closed = cluster.newest_issued().filter(is_closed);
     let Some(report) = context.report() else { return Some("once Slurm answers".to_owned()) };
-    let running = name_jobs(report.jobs.iter().filter(|job| job.partition == **name));
+    // A running job hides the other partitions that it was submitted to, yet dies with any of them.
+    let running = name_jobs(report.jobs.iter());
     let queued = report.pending_jobs.get(&**name).filter(|count| **count > 0);
     let is_proven = cluster.staged.is_none()
         && closed.is_some_and(|closed| report.generation >= closed.generation);

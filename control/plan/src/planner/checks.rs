@@ -1,6 +1,7 @@
 //! When the head runs the profile's Slurm commands, and what came of it.
 
 use super::{ClusterPlan, Context, HeadOrders};
+use crate::inventory::SlurmNode;
 
 const STARTS_A_JOB: [&str; 3] = ["srun", "sbatch", "salloc"];
 
@@ -27,7 +28,11 @@ pub fn update(
 
     // A cluster that has proved itself is not made to wait behind its users' jobs.
     let mut commands = profile.check_commands();
-    if cluster.checks.ever_passed && !(report.jobs.is_empty() && orders.drains.is_empty()) {
+    let has_room = report.jobs.is_empty()
+        && orders.drains.is_empty()
+        && !live.blueprint.layout.groups.is_empty()
+        && !report.nodes.values().any(SlurmNode::is_drained_by_others);
+    if cluster.checks.ever_passed && !has_room {
         commands.retain(|argv| !STARTS_A_JOB.contains(&argv[0].as_str()));
     }
     // The round's own job must not count as a user's, so a running round is only cut short when

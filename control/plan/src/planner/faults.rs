@@ -1,6 +1,7 @@
 //! Which sick nodes are drained: not too many, and not flapping.
 
 use super::{ClusterOutlook, ClusterPlan, Context, Fault, upkeep};
+use crate::names::NodeName;
 
 /// A fault that stays away this long is forgotten.
 const MEMORY_SECONDS: u64 = 3600;
@@ -31,17 +32,23 @@ pub fn update(context: &Context, cluster: &mut ClusterPlan, outlook: &mut Cluste
     });
 
     let limit = (compute().count() * usize::from(policy.max_drained_percent) / 100).max(1);
-    let mut draining = faults.values().filter(|fault| fault.draining).count();
+    // A node that an admin has taken out costs the breaker nothing.
+    let counts = |name: &NodeName| {
+        context.world.nodes.get(name).is_none_or(|it| it.drained_by_admin.is_none())
+    };
+    let mut draining = faults.iter().filter(|(name, it)| it.draining && counts(name)).count();
     for (name, reason) in sick {
         let new = || Fault { reason: String::new(), cleared: None, relapses: 0, draining: false };
         let fault = faults.entry(name.clone()).or_insert_with(new);
         fault.relapses += u32::from(fault.cleared.take().is_some());
         fault.reason = reason;
-        if !fault.draining && draining < limit {
+        if fault.draining || !counts(name) {
+            continue;
+        }
+        if draining < limit {
             fault.draining = true;
             draining += 1;
-        }
-        if !fault.draining {
+        } else {
             outlook.past_breaker.push(name.clone());
         }
     }

@@ -158,6 +158,10 @@ impl ClusterPlan {
         self.members.iter().find(|(_, member)| member.role == Role::Head).map(|(name, _)| name)
     }
 
+    pub fn is_leaving(&self, name: &NodeName) -> bool {
+        self.members.get(name).is_some_and(|member| member.leaving)
+    }
+
     /// What the head has been told to run.
     pub fn newest_issued(&self) -> Option<&Issued> {
         self.staged.as_ref().or(self.live.as_ref())

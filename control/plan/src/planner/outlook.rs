@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
-use super::{ClusterPlan, Context, Drain, HeadOrders, checks};
+use super::{ClusterPlan, Context, Drain, HeadOrders, blueprint, checks};
 use crate::{
     inventory::{Node, Severity, name_jobs},
     names::{Name, NodeName},
@@ -84,8 +84,10 @@ pub(super) fn members(
         let Some(node) = context.world.nodes.get(name) else { continue };
         let is_current = configured.contains(name)
             && live.as_ref().is_some_and(|live| node.has_reached(id, live.generation));
-        let (wait, is_on_its_way) = if let Some(drain) = drains.get(name).filter(|it| it.for_change)
-        {
+        let kept_by = member.leaving.then(|| blueprint::kept_by(context, name)).flatten();
+        let (wait, is_on_its_way) = if let Some(jobs) = kept_by {
+            (format!("leaving the cluster; waits for {jobs}"), true)
+        } else if let Some(drain) = drains.get(name).filter(|it| it.for_change) {
             let jobs = context.report().and_then(|report| name_jobs(report.jobs_on(name)));
             let is_setting = || outlook.idle.contains(name).then(|| "the node".to_owned());
             let awaited = jobs.or_else(is_setting).unwrap_or_else(|| "the head to confirm".into());
@@ -130,7 +132,7 @@ fn start_up_wait(
     }
     match context.report().and_then(|report| report.nodes.get(name)) {
         _ if !computes => None,
-        Some(seen) if seen.up => None,
+        Some(seen) if seen.up && !seen.is_drained_by_others() => None,
         Some(seen) if !seen.reason.is_empty() => {
             Some(format!("{} in Slurm: {}", seen.state, seen.reason))
         }

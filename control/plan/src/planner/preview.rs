@@ -30,7 +30,12 @@ pub fn preview(world: World, previous: &Plan) -> BTreeMap<Name, Preview> {
         let context = Context { world, name, deployment, stamp: plan.generation };
         let cluster = &plan.clusters[name];
         let mut preview = Preview::default();
-        for (node, drain) in cluster.orders.drains.iter().filter(|(_, drain)| drain.for_change) {
+        for node in cluster.members.keys().filter(|node| cluster.is_leaving(node)) {
+            let jobs = blueprint::kept_by(&context, node);
+            preview.waits.extend(jobs.map(|jobs| format!("{jobs} on {node}: leaving the cluster")));
+        }
+        let changing = cluster.orders.drains.iter().filter(|(_, drain)| drain.for_change);
+        for (node, drain) in changing.filter(|(node, _)| !cluster.is_leaving(node)) {
             let jobs = context.report().and_then(|report| name_jobs(report.jobs_on(node)));
             preview.waits.extend(jobs.map(|jobs| format!("{jobs} on {node}: {}", drain.reason)));
         }

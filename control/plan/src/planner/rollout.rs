@@ -142,7 +142,7 @@ fn drains(
         let change = disrupted.get(name).copied().or(unfinished.map(|it| it.reason.as_str()));
         let fault = cluster.faults.get(name).filter(|it| it.draining).map(|it| it.reason.as_str());
         let by_admin = node.and_then(|node| node.drained_by_admin.as_deref());
-        if let Some(reason) = fault.or(by_admin).or(change) {
+        if let Some(reason) = by_admin.or(fault).or(change) {
             drains.insert(name.clone(), drain(context, cluster, name, reason, change.is_some()));
         }
     }

@@ -3,10 +3,14 @@
 use std::collections::{BTreeMap, HashMap};
 
 use super::{
-    Context, Plan,
+    Context, Member, Plan,
     allocate::{Demand, obstacle},
 };
-use crate::{inventory::Node, names::Name, resources::Match};
+use crate::{
+    inventory::Node,
+    names::{Name, NodeName},
+    resources::Match,
+};
 
 const MOST_REASONS: usize = 8;
 
@@ -14,6 +18,7 @@ const MOST_REASONS: usize = 8;
 pub fn explain(
     context: &Context,
     plan: &Plan,
+    members: &BTreeMap<NodeName, Member>,
     demand: &Demand,
     seats: usize,
     free: usize,
@@ -21,6 +26,7 @@ pub fn explain(
 ) -> String {
     let owners: HashMap<_, _> = (plan.clusters.iter())
         .flat_map(|(cluster, it)| it.members.keys().map(move |node| (node, cluster)))
+        .chain(members.keys().map(|node| (node, context.name)))
         .collect();
     let mut holds_some = false;
     let mut usable = 0;

@@ -119,6 +119,8 @@ impl Input {
             },
             InputType::Secret if secret_reference(value).is_some() => Ok(value.clone()),
             _ if !is_scalar => Err("must be text".to_owned()),
+            // YAML has made 1.1 of 1.10 by now.
+            _ if value.is_number() => Err("must be text: put the number in quotes".to_owned()),
             InputType::Text if text.contains(char::is_control) => {
                 Err("must be one line of text".to_owned())
             }

@@ -76,11 +76,12 @@ impl Definition {
         }
     }
 
-    /// Whether this change could kill a job that is running on the node.
+    /// Whether this change could kill a job that is running on the node, or overcommit it.
     pub fn disrupts(&self, next: &Definition) -> bool {
         let [now, then] =
             [self, next].map(|it| it.gpus.iter().map(|gpu| (&gpu.gres_type, gpu.socket)));
-        self.shape != next.shape || now.ne(then)
+        let loses_memory = next.real_memory.0 * 100 < self.real_memory.0 * 97;
+        self.shape != next.shape || now.ne(then) || loses_memory
     }
 
     /// What the system keeps for itself: `MemSpecLimit`.

@@ -57,7 +57,7 @@ pub fn accept(state: &mut State, caller: &Caller, request: AcceptNodesRequest) -
             );
         }
         state.accept_hardware(name);
-        state.edit_node(name, |record| record.mended = clock::now());
+        state.edit_node(name, |record| record.accepted_at = clock::now());
     }
     record(state, caller, "node.accepted", &nodes, "the observed hardware is accepted")
 }

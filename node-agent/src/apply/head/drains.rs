@@ -15,7 +15,7 @@ const REGISTRATION_REASONS: [&str; 5] =
 const DOWN_REASONS: [&str; 2] = ["Not responding", "Node unexpectedly rebooted"];
 
 /// Arguments for `scontrol`, one command for each reason.
-pub fn updates(drains: &[Drain], rows: &[Row]) -> Result<Vec<Vec<String>>> {
+pub fn updates(drains: &[Drain], rows: &[Row], slurm_user: &str) -> Result<Vec<Vec<String>>> {
     let mut wanted = HashMap::new();
     let reasons: Vec<_> = drains.iter().map(|drain| marked(&drain.reason)).collect();
     for (drain, reason) in drains.iter().zip(&reasons) {
@@ -27,7 +27,8 @@ pub fn updates(drains: &[Drain], rows: &[Row]) -> Result<Vec<Vec<String>>> {
         let begins = |starts: &[&str]| starts.iter().any(|start| reason.starts_with(start));
         // While a node's definition changes, its old slurmd may register once more. Slurm then
         // drains it, and would leave it so after it has registered properly.
-        let is_ours = begins(&[DRAIN_MARK]) || begins(&REGISTRATION_REASONS) && row.states.up;
+        let is_slurms = begins(&REGISTRATION_REASONS) && row.author == slurm_user;
+        let is_ours = begins(&[DRAIN_MARK]) || is_slurms && row.states.up;
         for node in expand(&row.states.nodes)? {
             let change = match wanted.get(&node).copied() {
                 Some(ours) if is_drained && (reason == ours || !is_ours) => continue,
@@ -64,13 +65,13 @@ mod tests {
     fn commands(wanted: &str, sinfo: &str) -> Vec<String> {
         let drains = [Drain { nodes: wanted.into(), reason: "muster: Xid\n79".into() }];
         let rows: Vec<_> = sinfo.lines().filter_map(parse_row).collect();
-        updates(&drains, &rows).unwrap().iter().map(|args| args[1..].join(" ")).collect()
+        updates(&drains, &rows, "slurm").unwrap().iter().map(|args| args[1..].join(" ")).collect()
     }
 
     #[test]
     fn drains_what_is_wanted_once_and_resumes_the_rest() {
-        let sinfo = "n[1-2]|idle|idle|none\nn[3-4]|drained|idle+drain|muster: Xid 79\n\
-                     n5|down*|down+not_responding|Not responding";
+        let sinfo = "n[1-2]|idle|idle|Unknown|none\nn[3-4]|drained|idle+drain|root|muster: Xid 79\n\
+                     n5|down*|down+not_responding|slurm|Not responding";
         let expected =
             ["NodeName=n4 State=RESUME", "NodeName=n[2,5] State=DRAIN Reason=muster: Xid 79"];
         assert_eq!(commands("n[2-3,5],absent", sinfo), expected);
@@ -78,15 +79,21 @@ mod tests {
 
     #[test]
     fn keeps_an_admins_drain_and_reason() {
-        let sinfo = "n[1-2]|drained|idle+drain|new DIMM\nn[3-4]|down|down|fan | PSU";
+        let sinfo = "n[1-2]|drained|idle+drain|root|new DIMM\nn[3-4]|down|down|root|fan | PSU";
         assert_eq!(commands("n[1,3]", sinfo), ["NodeName=n3 State=DRAIN Reason=fan | PSU"]);
     }
 
     #[test]
+    fn an_admins_words_are_not_taken_for_slurms_nor_for_a_present_drain() {
+        let sinfo = "n1|idle|idle|root|fan\nn2|drained|idle+drain|root|gres/gpu 2 is flaky";
+        assert_eq!(commands("n1", sinfo), ["NodeName=n1 State=DRAIN Reason=muster: Xid 79"]);
+    }
+
+    #[test]
     fn resumes_a_node_only_once_it_registers_properly() {
-        let sinfo = "n1|inval|idle+drain+invalid_reg|muster: leaving\n\
-                     n2|inval|idle+drain+invalid_reg|Low RealMemory\n\
-                     n3|drained|idle+drain|gres/gpu count reported lower than configured (3 < 4)";
+        let sinfo = "n1|inval|idle+drain+invalid_reg|root|muster: leaving\n\
+                     n2|inval|idle+drain+invalid_reg|slurm|Low RealMemory\n\
+                     n3|drained|idle+drain|slurm|gres/gpu count reported lower than configured (3 < 4)";
         assert_eq!(commands("n9", sinfo), ["NodeName=n3 State=RESUME"]);
     }
 }

@@ -18,6 +18,7 @@ use tokio::{
 
 use self::client::Client;
 pub use self::trial::try_config;
+use super::slurm_user;
 use crate::links::Exec;
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(200);
@@ -95,7 +96,7 @@ async fn keep_reporting(
 async fn visit(duty: &Duty) -> Result<SlurmReport> {
     let slurm = Client::operator(duty);
     let mut nodes = report::nodes(&slurm).await?;
-    let updates = drains::updates(&duty.orders.drains, &nodes)?;
+    let updates = drains::updates(&duty.orders.drains, &nodes, &slurm_user(duty.managed)?)?;
     for update in &updates {
         // One node that Slurm will not change must not hide the others. The report shows it.
         if let Err(error) = slurm.ask("scontrol", update).await {
@@ -110,7 +111,6 @@ async fn visit(duty: &Duty) -> Result<SlurmReport> {
     if !updates.is_empty() {
         nodes = report::nodes(&slurm).await?;
     }
-    let (jobs, pending_jobs) = report::jobs(&slurm).await?;
     let nodes = nodes.into_iter().map(|row| row.states).collect();
-    Ok(SlurmReport { nodes, jobs, pending_jobs, ..SlurmReport::default() })
+    Ok(SlurmReport { nodes, ..report::jobs(&slurm).await? })
 }

@@ -15,7 +15,7 @@ use crate::apply::{
     daemons::{Daemon, Ready, systemctl},
     files::{self, Owner},
     machine::Machine,
-    own_account, programs,
+    programs, slurm_user,
 };
 
 const PACKAGE: &str = "mariadb-server";
@@ -57,7 +57,7 @@ pub fn run(machine: &mut Machine, member: &Membership, port: u32) -> Result<Acco
     let (run, log) = (machine.paths.run.clone(), machine.paths.log.join("slurm-mariadb.log"));
     machine.write(&run.join("mariadb.sql"), grant.as_bytes(), 0o600, owner)?;
 
-    let user = if machine.managed { "slurm".to_owned() } else { own_account()?.name };
+    let user = slurm_user(machine.managed)?;
     // About an eighth of the memory, in steps so coarse that each boot gives the same.
     let pool = (nix::sys::sysinfo::sysinfo()?.ram_total() / 8).next_power_of_two();
     let own = format!(

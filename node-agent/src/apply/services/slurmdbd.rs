@@ -10,8 +10,8 @@ use crate::apply::{
     daemons::{Daemon, Ready, last_complaint, tail},
     files,
     machine::Machine,
-    own_account,
     process::{is_listening, wait_until},
+    slurm_user,
     steps::{Blobs, Holds, Step},
 };
 
@@ -35,7 +35,7 @@ fn run_slurmdbd(machine: &mut Machine, member: &Membership, _: &Blobs) -> Result
         Some(database) => database.clone(),
         None => mariadb::run(machine, member, wanted.port + 1)?,
     };
-    let slurm_user = if machine.managed { "slurm".to_owned() } else { own_account()?.name };
+    let slurm_user = slurm_user(machine.managed)?;
     let log = machine.paths.log.join("slurmdbd.log");
     let conf = format!(
         "# Written by Muster. Edits here are overwritten.\n\
