@@ -35,6 +35,12 @@ pub fn checked(command: &mut Command) -> String {
     let shown: Vec<_> = [command.get_program()].into_iter().chain(command.get_args()).collect();
     let shown = shown.join(" ".as_ref()).to_string_lossy().into_owned();
     let Ok(output) = command.output() else { panic!("cannot run {shown}: is it installed?") };
+    printed(&shown, &output)
+}
+
+/// As [`checked`], for a command that has run.
+#[track_caller]
+pub fn printed(shown: &str, output: &Output) -> String {
     let [stdout, stderr] = [&output.stdout, &output.stderr].map(|it| String::from_utf8_lossy(it));
     assert!(output.status.success(), "{shown}: {}\n{stdout}{stderr}", output.status);
     stdout.trim().to_owned()

@@ -70,6 +70,9 @@ enum Command {
     Events(events::Args),
     Console(crate::console::cli::Args),
     Render(render::Args),
+    Audit(audit::Args),
+    #[command(subcommand)]
+    Topology(topology::Command),
     #[command(flatten)]
     Login(crate::login::Command),
     Doctor(Box<doctor::Args>),
@@ -84,9 +87,6 @@ enum Command {
     Man {
         dir: PathBuf,
     },
-    Audit(audit::Args),
-    #[command(subcommand)]
-    Topology(topology::Command),
 }
 
 /// Ends the program with a status, when all that needs saying has been said.

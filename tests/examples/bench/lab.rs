@@ -48,7 +48,8 @@ pub fn run() {
         lab.wait_for_state("c", "ready");
         took
     });
-    report::note("A new node's agent starts, to `idle` in a running cluster", report::show(joined));
+    let measure = "A new node's agent starts, to `idle` in a running cluster";
+    report::time(measure, joined, Duration::from_secs(5));
 }
 
 fn median(measure: impl FnMut(usize) -> Duration) -> Duration {

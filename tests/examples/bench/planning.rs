@@ -86,12 +86,17 @@ pub fn render(count: usize) -> Result<()> {
     Ok(())
 }
 
-pub fn plan() -> Result<()> {
-    let file = TextFile { path: "cluster.yaml".into(), content: load::CLUSTER.into() };
+fn intent(resources: &str) -> Result<Intent> {
+    let file = TextFile { path: "cluster.yaml".into(), content: resources.into() };
     let mut intent = Intent::default();
     let stamp = Stamp { by: "bench".into(), at: Timestamp(0) };
     intent.apply(manifest::parse(&[file])?.resources, &[], &stamp)?;
+    Ok(intent)
+}
 
+pub fn plan() -> Result<()> {
+    let (part, intent) =
+        (intent(&load::CLUSTER.replace("count: all", "count: 1000"))?, intent(load::CLUSTER)?);
     for count in [1000, 10_000, 65_000] {
         let nodes = inventory(count)?;
         let (reports, images) = Default::default();
@@ -102,6 +107,14 @@ pub fn plan() -> Result<()> {
             images: &images,
             now: Timestamp(0),
         };
+        if count == 10_000 {
+            let took = median(5, || {
+                let plan = planner::plan(World { intent: &part, ..world }, &Plan::default()).0;
+                ensure!(plan.clusters.values().any(|cluster| cluster.members.len() == 1001));
+                Ok(())
+            })?;
+            report::time("Plan a cluster of 1000 out of 10000 machines", took, SECOND / 5);
+        }
         let mut plan = Plan::default();
         let first = median(3, || {
             plan = planner::plan(world, &Plan::default()).0;

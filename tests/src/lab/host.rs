@@ -14,6 +14,7 @@ use std::{
 use super::{Lab, SERVER, checked, network::GATEWAY, wait_for};
 use crate::{
     binaries,
+    control::printed,
     machines::{Machine, Root},
 };
 
@@ -21,6 +22,9 @@ use crate::{
 pub const STATE_DIR: &str = "/var/lib/muster-agent";
 /// The ordinary account that runs an agent without --manage-host.
 pub const PLAIN_USER: &str = "plain";
+const QUESTIONS: [&str; 3] = ["sinfo", "squeue", "scontrol show"];
+const CUT_SHORT: [&str; 3] = ["Connection reset", "Zero Bytes were transmitted", "Broken pipe"];
+const MOST_ASKINGS: usize = 5;
 const AGENT_PID: &str = "/tmp/agent.pid";
 const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
@@ -125,7 +129,17 @@ impl Host {
     /// Runs a shell script as root, and returns what it printed, trimmed. Panics if it fails.
     #[track_caller]
     pub fn run(&self, script: &str) -> String {
-        checked(self.command("bash").args(["-ec", script]))
+        if !QUESTIONS.iter().any(|start| script.starts_with(start)) {
+            return checked(self.command("bash").args(["-ec", script]));
+        }
+        // Muster may restart slurmctld at any moment, and the question in flight is then lost.
+        let is_lost = |output: &Output| {
+            let complaint = String::from_utf8_lossy(&output.stderr);
+            CUT_SHORT.iter().any(|words| complaint.contains(words))
+        };
+        let mut answers = (0..MOST_ASKINGS).map(|_| self.try_run(script));
+        let answer = answers.find(|output| !is_lost(output));
+        printed(script, &answer.unwrap_or_else(|| panic!("slurmctld never answers {script}")))
     }
 
     /// Like `run`, as a user in their home.

@@ -5,6 +5,7 @@ use std::{
     io::{Read, Write},
     net::TcpStream,
     ops::Deref,
+    os::unix::process::CommandExt,
     path::PathBuf,
     process::{Child, Command, ExitStatus, Stdio},
     thread,
@@ -83,7 +84,8 @@ impl Server {
         let log = File::options().create(true).append(true).open(self.path("log")).unwrap();
         let mut serve = self.local("serve");
         serve.args(["--listen", &self.address, "--metrics", &self.metrics]).stderr(log);
-        self.process = Some(serve.spawn().unwrap());
+        // The kernel sends SIGHUP and SIGCONT to a group that is orphaned while a member is stopped.
+        self.process = Some(serve.process_group(0).spawn().unwrap());
     }
 
     #[track_caller]

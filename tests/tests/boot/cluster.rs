@@ -3,12 +3,14 @@
 use std::{
     fs,
     os::unix::fs::PermissionsExt,
+    path::Path,
     process::Command,
     thread,
     time::{Duration, Instant},
 };
 
 use muster_tests::{
+    binaries,
     bmc::{CSV_HEADINGS, Emulator, Lamp, PASSWORD},
     control::{assert_says, checked},
     guests::{self, Firmware, Guest, GuestSpec},
@@ -141,7 +143,7 @@ fn a_new_image_waits_for_the_running_job(metal: &Metal) {
     let site = &metal.site;
     let job = metal.ssh("sbatch --parsable --wrap 'until [ -e go ]; do sleep 1; ls; done; cp /etc/muster/image done'");
     metal.until("the job to start", || metal.ssh("squeue --noheader --format=%T") == "RUNNING");
-    assert_eq!(build_image(site), "base:2");
+    assert_eq!(build_image(&site.state_dir()), "base:2");
     site.apply(&RESOURCES.replace("base:1", "base:2"));
     site.muster("cluster update wice --profile-version 2");
     metal.until("the drain", || {
@@ -179,17 +181,13 @@ fn a_wiped_disk_serves_a_new_cluster_on_a_vlan(metal: &Metal) {
     assert_says(site.muster("cluster exec next -- srun resolvectl dns"), "20): 10.20.0.1");
 }
 
-fn build_image(site: &Site) -> String {
+fn build_image(state_dir: &Path) -> String {
     let cache = concat!(env!("CARGO_TARGET_TMPDIR"), "/image-cache");
-    let recipe = site.dir().join("recipe.yaml");
+    let recipe = state_dir.join("recipe.yaml");
     fs::write(&recipe, RECIPE).unwrap();
-    checked(
-        site.command("image build")
-            .arg(recipe)
-            .arg("--state-dir")
-            .arg(site.state_dir())
-            .args(["--cache", cache]),
-    )
+    let mut build = Command::new(binaries::muster());
+    build.args(["image", "build", "--cache", cache, "--state-dir"]).arg(state_dir);
+    checked(build.arg(recipe))
 }
 
 fn import(site: &Site, rows: &str) {
@@ -201,9 +199,11 @@ fn import(site: &Site, rows: &str) {
 impl Metal {
     /// Both machines boot from their second port.
     fn new() -> Self {
+        // The site's own network reaches no mirror, so the cache is filled first.
+        build_image(tempfile::tempdir().unwrap().path());
         let site = Site::bare();
         guests::add_bridge("tenant", "10.20.0.1/24").unwrap();
-        assert_eq!(build_image(&site), "base:1");
+        assert_eq!(build_image(&site.state_dir()), "base:1");
         site.provision("");
         site.apply(RESOURCES);
 

@@ -106,7 +106,6 @@ fn a_profile_is_made_previewed_and_edited() {
     browser.click("Preview");
     browser.wait_for_text("did you mean main?");
     assert_eq!(browser.value("readme"), "For **courses**.\nAsk us.");
-    browser.click("sizeSeats");
     browser.fill("inputs.0.sets", &format!("pools.main.count{ENTER}"));
     browser.wait_for_text("At most 8");
     assert_says(site.refusal("profile show teaching"), "no profile");
