@@ -9,7 +9,7 @@ BUILD_FOR_TESTS := cargo build --locked --workspace --lib --bins --tests
 JS_TOOLS := $(abspath $(TARGET))/js/node_modules
 export SLURM
 
-.PHONY: run build test test-boot bench-images test-corpus test-all demo lint bench packages test-packages
+.PHONY: run build test test-boot test-reuse bench-images test-corpus test-all demo lint bench packages test-packages
 
 # This machine as a one-node cluster.
 run:
@@ -27,7 +27,7 @@ demo:
 	cargo build --locked --workspace
 	@scripts/as-root.sh $(BIN)/muster-demo --slurm $(SLURM)
 
-# Every test that needs nothing from outside the repository.
+# The unit tests, and the end-to-end tests that boot no machine.
 test:
 	@scripts/setup.sh test
 	$(BUILD_FOR_TESTS)
@@ -43,9 +43,15 @@ test-corpus:
 test-boot:
 	@scripts/setup.sh boot
 	$(BUILD_FOR_TESTS)
-	cargo test --locked --workspace --test boot $(AS_ROOT)
+	cargo test --locked --workspace --test boot $(AS_ROOT) -- --skip cluster::reuse
 
-test-all: test test-corpus test-boot
+# Those machines through an image change, a release and a second cluster.
+test-reuse:
+	@scripts/setup.sh boot
+	$(BUILD_FOR_TESTS)
+	cargo test --locked --workspace --test boot $(AS_ROOT) -- cluster::reuse
+
+test-all: test test-corpus test-boot test-reuse test-packages
 
 # The figures of docs/performance.md. BENCH="storm --nodes 2000" picks some.
 bench:

@@ -1,4 +1,5 @@
-//! Two QEMU machines, from powered off to a cluster and back. Boots are slow, so it is one story.
+//! Two QEMU machines, from powered off to a cluster and back. Each boot takes minutes without
+//! hardware virtualisation, so there are only two stories.
 
 use std::{
     fs,
@@ -51,17 +52,17 @@ struct Metal {
 
 #[test]
 fn powered_off_machines_become_a_cluster_that_outlives_a_power_cut() {
-    let metal = Metal::new();
-    assert!(!metal.guests.iter().any(|guest| guest.is_on().unwrap()));
-    metal.site.muster("cluster create wice --profile metal --wait --timeout 20m");
-    let key = metal.site.dir().join("key");
-    fs::write(&key, metal.site.muster("cluster outputs wice private_key_pem") + "\n").unwrap();
-    fs::set_permissions(&key, fs::Permissions::from_mode(0o600)).unwrap();
-
+    let metal = Metal::with_cluster();
     jobs_run_confined_on_the_tenant_network(&metal);
     a_user_on_a_node_gets_no_secret(&metal);
     bad_bmcs_are_named_and_hold_up_no_other(&metal);
     everything_survives_a_power_cut(&metal);
+}
+
+/// `make test-boot` leaves this to `make test-reuse`.
+#[test]
+fn reuse_takes_machines_through_a_new_image_to_another_cluster() {
+    let metal = Metal::with_cluster();
     a_new_image_waits_for_the_running_job(&metal);
     released_machines_are_rebooted(&metal);
     a_wiped_disk_serves_a_new_cluster_on_a_vlan(&metal);
@@ -197,6 +198,16 @@ fn import(site: &Site, rows: &str) {
 }
 
 impl Metal {
+    fn with_cluster() -> Self {
+        let metal = Self::new();
+        assert!(!metal.guests.iter().any(|guest| guest.is_on().unwrap()));
+        metal.site.muster("cluster create wice --profile metal --wait --timeout 20m");
+        let key = metal.site.dir().join("key");
+        fs::write(&key, metal.site.muster("cluster outputs wice private_key_pem") + "\n").unwrap();
+        fs::set_permissions(&key, fs::Permissions::from_mode(0o600)).unwrap();
+        metal
+    }
+
     /// Both machines boot from their second port.
     fn new() -> Self {
         // The site's own network reaches no mirror, so the cache is filled first.
