@@ -39,7 +39,11 @@ pub fn add_to(mut argv: Vec<OsString>, program: &Command) -> Result<Vec<OsString
         (wanted, given) = (command, inner);
     }
     let name = wanted.get_name();
-    let Ok(named) = given.try_get_one::<PathBuf>("settings") else { return Ok(argv) };
+    // Only a debug build of clap would refuse to look up an argument that is not there.
+    if wanted.get_arguments().all(|arg| arg.get_id() != "settings") {
+        return Ok(argv);
+    }
+    let named = given.get_one::<PathBuf>("settings");
     let cli_config = given.try_get_one::<PathBuf>("config").ok().flatten();
     if name == "serve" && cli_config.is_some() {
         let is_typed = given.value_source("config") == Some(ValueSource::CommandLine);
