@@ -1,9 +1,6 @@
 //! Turns the facts that a node sent into the planner's hardware, and refuses absurd ones.
 
-use std::{
-    cmp::Reverse,
-    collections::{BTreeSet, HashMap, HashSet},
-};
+use std::{cmp::Reverse, collections::BTreeSet};
 
 use muster_plan::{
     hardware::{Chip, Cores, Gpu, Hardware, MigSlice, PciGpu, Port, VECTOR_SETS},
@@ -158,20 +155,23 @@ fn check_numbers(facts: &Facts) -> Result<(), AbsurdFacts> {
     Ok(())
 }
 
-fn sockets_by_cpu(cpu: &v1::Cpu) -> Result<HashMap<u32, u32>, AbsurdFacts> {
+/// Each CPU with its socket, in order.
+type SocketsByCpu = Vec<(u32, u32)>;
+
+fn sockets_by_cpu(cpu: &v1::Cpu) -> Result<SocketsByCpu, AbsurdFacts> {
     let impossible = |why| Err(AbsurdFacts::Impossible { field: "cpu.sockets", why });
-    let mut socket_of = HashMap::new();
+    let mut socket_of = Vec::new();
     for (index, socket) in (0..).zip(&cpu.sockets) {
         if socket.cores.is_empty() || socket.cores.iter().any(|core| core.cpus.is_empty()) {
             return impossible(format!("socket {index} has no core, or a core with no CPU"));
         }
-        for &number in socket.cores.iter().flat_map(|core| &core.cpus) {
-            if socket_of.insert(number, index).is_some() {
-                return impossible(format!("CPU {number} is listed twice"));
-            }
-        }
+        socket_of.extend(socket.cores.iter().flat_map(|core| &core.cpus).map(|&cpu| (cpu, index)));
     }
-    Ok(socket_of)
+    socket_of.sort_unstable();
+    match socket_of.windows(2).find(|pair| pair[0].0 == pair[1].0) {
+        Some(twice) => impossible(format!("CPU {} is listed twice", twice[0].0)),
+        None => Ok(socket_of),
+    }
 }
 
 fn chip(cpu: &v1::Cpu) -> Chip {
@@ -224,15 +224,20 @@ fn cpu_memory(memory: &v1::Memory) -> Result<Mebibytes, AbsurdFacts> {
     })
 }
 
-fn gpu(gpu: &v1::Gpu, all: &[&v1::Gpu], bus: &[v1::PciGpu], socket_of: &HashMap<u32, u32>) -> Gpu {
+fn gpu(gpu: &v1::Gpu, all: &[&v1::Gpu], bus: &[v1::PciGpu], socket_of: &SocketsByCpu) -> Gpu {
     let near = match bus.iter().find(|it| it.bus_id == gpu.bus_id) {
         Some(on_bus) if gpu.cpu_affinity.is_empty() => &on_bus.local_cpus,
         _ => &gpu.cpu_affinity,
     };
-    let sockets: BTreeSet<u32> = near.iter().filter_map(|it| socket_of.get(it).copied()).collect();
-    let near: HashSet<_> = near.iter().collect();
-    let part_of_socket =
-        socket_of.iter().any(|(cpu, socket)| sockets.contains(socket) && !near.contains(cpu));
+    let (mut sockets, mut is_near) = (BTreeSet::new(), vec![false; socket_of.len()]);
+    for at in near.iter().flat_map(|cpu| socket_of.binary_search_by_key(cpu, |it| it.0)) {
+        sockets.insert(socket_of[at].1);
+        is_near[at] = true;
+    }
+    let part_of_socket = socket_of
+        .iter()
+        .zip(is_near)
+        .any(|((_, socket), is_near)| !is_near && sockets.contains(socket));
 
     let active = || gpu.nvlinks.iter().filter(|link| link.active);
     let lanes_to = |peer: &&v1::Gpu| {

@@ -32,8 +32,19 @@ const DIAL_TIMEOUT: Duration = Duration::from_secs(20);
 /// How long one address may stay silent before the next is tried beside it.
 const HEAD_START: Duration = Duration::from_secs(1);
 /// Longer than the server's interval, so that only one side pings a healthy connection.
-const PING_AFTER_SILENCE: Duration = Duration::from_secs(35);
+const PING_AFTER_SILENCE: Duration = Duration::from_secs(95);
 const PING_TIMEOUT: Duration = Duration::from_secs(15);
+
+/// Has the kernel end a connection 45 s after its peer lost power or network. That costs an idle
+/// server far less than pings, which are left to find a peer that hangs.
+pub fn watch_for_silence(tcp: &TcpStream) -> io::Result<()> {
+    let probes = socket2::TcpKeepalive::new()
+        .with_time(Duration::from_secs(30))
+        .with_interval(Duration::from_secs(5));
+    let socket = socket2::SockRef::from(tcp);
+    socket.set_tcp_keepalive(&probes)?;
+    socket.set_tcp_user_timeout(Some(Duration::from_secs(45)))
+}
 
 pub fn provider() -> Arc<CryptoProvider> {
     static PROVIDER: LazyLock<Arc<CryptoProvider>> =
@@ -206,6 +217,7 @@ async fn handshake(address: String, connector: TlsConnector) -> Dialled {
     let attempt = async {
         let tcp = TcpStream::connect(&address).await?;
         tcp.set_nodelay(true)?;
+        watch_for_silence(&tcp)?;
         let local_address = tcp.local_addr()?.ip();
         let name = ServerName::try_from(SERVER_NAME).expect("a DNS name");
         Ok((connector.connect(name, tcp).await?, local_address))

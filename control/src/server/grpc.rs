@@ -42,7 +42,7 @@ use crate::{
     error::{Error, Result},
 };
 
-const PING_INTERVAL: Duration = Duration::from_secs(30);
+const PING_INTERVAL: Duration = Duration::from_secs(90);
 const PING_TIMEOUT: Duration = Duration::from_secs(20);
 /// Time enough to enrol. A peer that has shown no credential by then gives its socket back.
 const STRANGER_TIMEOUT: Duration = Duration::from_secs(60);
@@ -81,6 +81,7 @@ pub async fn serve(control: Arc<Control>, listener: TcpListener) -> anyhow::Resu
         async move {
             // Boxed, so that the task does not keep the handshake's memory for its whole life.
             let opening = Box::pin(async {
+                tls::watch_for_silence(&stream)?;
                 let stream =
                     timeout(listen::HANDSHAKE_TIMEOUT, admission.handshake(stream)).await??;
                 speak_http(stream, peer.ip(), router)

@@ -92,11 +92,13 @@ fn split(name: &str) -> (&str, &str, Option<u64>) {
 
 /// Orders names as people count them: `n2` before `n10`.
 pub fn compare(a: &str, b: &str) -> std::cmp::Ordering {
-    let key = |name| {
-        let prefix = str::trim_end_matches(name, |c: char| c.is_ascii_digit());
-        (prefix, name.len(), name)
-    };
-    key(a).cmp(&key(b))
+    // In bytes, because every lookup of a node comes through here.
+    fn prefix(name: &[u8]) -> &[u8] {
+        &name[..name.iter().rposition(|byte| !byte.is_ascii_digit()).map_or(0, |last| last + 1)]
+    }
+    let (a, b) = (a.as_bytes(), b.as_bytes());
+    let by_prefix = prefix(a).iter().cmp(prefix(b));
+    by_prefix.then(a.len().cmp(&b.len())).then_with(|| a.iter().cmp(b))
 }
 
 /// Folds names into a hostlist that expands to the same names in the same order, so two lists can

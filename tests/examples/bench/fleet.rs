@@ -18,7 +18,7 @@ use crate::{Args, ironic, report, slurmctld};
 const SECOND: Duration = Duration::from_secs(1);
 const PATIENCE: Duration = Duration::from_secs(180);
 /// One whole round of the server's pings.
-const IDLE: Duration = Duration::from_secs(30);
+const IDLE: Duration = Duration::from_secs(90);
 const IRONIC_NODES: usize = 40;
 
 fn start(args: &Args) -> Server {

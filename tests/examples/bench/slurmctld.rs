@@ -17,7 +17,8 @@ use muster_tests::{
 pub fn load(head: &Desired) -> Result<(Duration, usize)> {
     let mut lab = Lab::start(Slurm::V24_11);
     let host = lab.add_stopped("head00000", &Machine::head(), true);
-    for file in &head.membership.as_ref().context("the head has no cluster")?.files {
+    let files = &head.membership.as_ref().context("the head has no cluster")?.files;
+    for file in files.iter().filter(|file| !file.path.contains('/')) {
         let parts: Vec<_> = file.parts.iter().map(|digest| &head.blobs[digest][..]).collect();
         // Pinging thousands of absent nodes would use up this machine's threads.
         let text = String::from_utf8(parts.concat())?.replacen(

@@ -147,8 +147,10 @@ impl Hardware {
     /// In the order in which Slurm numbers them: type by type, and in bus order within a type.
     pub(crate) fn devices(&self) -> Vec<Device<'_>> {
         let mut devices: Vec<Device> = Vec::new();
-        for (index, gpu) in self.gpus.iter().enumerate() {
-            let whole = (!gpu.mig_enabled).then(|| (gpu.model(), None));
+        let runs = self.gpus.chunk_by(|a, b| a.name == b.name);
+        let models = runs.flat_map(|alike| std::iter::repeat_n(alike[0].model(), alike.len()));
+        for (index, (gpu, model)) in self.gpus.iter().zip(models).enumerate() {
+            let whole = (!gpu.mig_enabled).then_some((model, None));
             let slices = gpu.slices.iter().filter(|_| gpu.mig_enabled);
             for (gres_type, slice) in slices.map(|it| (gpu.slice_type(it), Some(it))).chain(whole) {
                 let last_alike = devices.iter().rposition(|other| other.gres_type == gres_type);

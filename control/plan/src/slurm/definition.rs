@@ -99,7 +99,7 @@ impl Definition {
     }
 }
 
-fn gpu_lines(hardware: &Hardware, vocabulary: &Vocabulary) -> Vec<GpuLine> {
+pub(super) fn gpu_lines(hardware: &Hardware, vocabulary: &Vocabulary) -> Vec<GpuLine> {
     let devices = hardware.devices();
     let any_mig = hardware.gpus.iter().any(|gpu| gpu.mig_enabled);
     let links = |from: &Device| {

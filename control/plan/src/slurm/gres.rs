@@ -26,7 +26,7 @@ pub fn gres_lines(groups: &[NodeGroup]) -> String {
 /// that has other GPUs than Slurm was told of.
 pub fn node_gres_conf(node: &NodeName, definition: &Definition, observed: &Hardware) -> String {
     let mut current = definition.clone();
-    let seen = Definition::of(observed, &Vocabulary::default()).gpus;
+    let seen = super::definition::gpu_lines(observed, &Vocabulary::default());
     let alike = |it: &GpuLine| (it.caps.is_some(), it.socket);
     if seen.iter().map(alike).eq(current.gpus.iter().map(alike)) {
         for (line, seen) in current.gpus.iter_mut().zip(seen) {
