@@ -2,6 +2,7 @@
 
 pub mod audit;
 pub mod boot;
+mod counted_text;
 pub mod hardware;
 pub mod intent;
 pub mod inventory;

@@ -77,7 +77,7 @@ pub async fn on_node(
     let sent = control.hub.read(move |state| {
         let session = state.sessions.get(&name);
         let session = session.ok_or_else(|| Error::Conflict(format!("{name} is offline")))?;
-        let sent = session.requests.try_send(Request::Exec(request, reply));
+        let sent = session.requests.try_send(Request::Exec(request.into(), reply));
         sent.map_err(|_| Error::Conflict(format!("{name} has too many requests waiting")))
     });
     sent.await?;

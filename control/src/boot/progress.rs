@@ -96,7 +96,7 @@ impl State {
             let session = self.sessions.get(name);
             if let Some(session) = session {
                 let reboot = Reboot { boot_id: boot_id.clone() };
-                session.requests.try_send(Request::Reboot(reboot)).ok();
+                session.requests.try_send(Request::Reboot(reboot.into())).ok();
             }
             let is_connected = session.is_some();
             if self.boots.attempts.contains_key(name)

@@ -24,7 +24,8 @@ use hyper_util::{
 };
 use muster_proto::{tls, v1::enrollment_server::EnrollmentServer};
 use rustls::{
-    RootCertStore, ServerConfig,
+    CipherSuite, RootCertStore, ServerConfig,
+    crypto::CryptoProvider,
     server::{NoServerSessionStorage, WebPkiClientVerifier},
 };
 use tokio::{
@@ -130,10 +131,14 @@ fn tls_config(control: &Control) -> anyhow::Result<ServerConfig> {
         .allow_unauthenticated()
         .build()?;
     let (chain, key) = control.ca.certify_server(&[])?;
-    let mut config = ServerConfig::builder_with_provider(tls::provider())
+    // SHA-256 has its own instructions, which SHA-384 lacks on most CPUs.
+    let mut provider = CryptoProvider::clone(&tls::provider());
+    provider.cipher_suites.sort_by_key(|it| it.suite() != CipherSuite::TLS13_AES_128_GCM_SHA256);
+    let mut config = ServerConfig::builder_with_provider(provider.into())
         .with_protocol_versions(&[&rustls::version::TLS13])?
         .with_client_cert_verifier(verifier)
         .with_single_cert(chain, key)?;
+    config.ignore_client_order = true;
     config.alpn_protocols = vec![tls::ALPN.to_vec()];
     config.session_storage = Arc::new(NoServerSessionStorage {});
     config.send_tls13_tickets = 0;

@@ -142,23 +142,24 @@ impl Session {
     }
 
     async fn send_orders(&mut self) -> Result<()> {
-        let Some(orders) = self.opened.orders.borrow_and_update().clone() else { return Ok(()) };
-        let mut assignment = orders.0.clone();
+        let Some(mut assignment) = self.opened.orders.borrow_and_update().take() else {
+            return Ok(());
+        };
         let needed = assignment.blobs.iter().map(|blob| blob.digest.clone()).collect();
         let carried = std::mem::replace(&mut self.carried, needed);
         assignment.blobs.retain(|blob| !carried.contains(&blob.digest));
-        self.send(Down::Assignment(assignment)).await
+        self.send(Down::Assignment(*assignment)).await
     }
 
     async fn ask(&mut self, request: sessions::Request) -> Result<()> {
         match request {
-            sessions::Request::Reboot(order) => self.send(Down::Reboot(order)).await,
+            sessions::Request::Reboot(order) => self.send(Down::Reboot(*order)).await,
             sessions::Request::Exec(request, reply) => {
                 static LAST_ID: AtomicU64 = AtomicU64::new(0);
                 let id = LAST_ID.fetch_add(1, Ordering::Relaxed);
                 self.execs.retain(|_, reply| !reply.is_closed());
                 self.execs.insert(id, reply);
-                self.send(Down::Exec(ExecRequest { id, ..request })).await
+                self.send(Down::Exec(ExecRequest { id, ..*request })).await
             }
         }
     }

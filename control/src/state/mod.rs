@@ -6,6 +6,7 @@ mod hub;
 pub mod identity;
 mod journal;
 pub mod nodes;
+mod packed_facts;
 pub mod publish;
 pub mod secrets;
 mod services;

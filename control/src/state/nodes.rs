@@ -11,10 +11,9 @@ use muster_plan::{
     units::Timestamp,
 };
 use muster_proto::v1::Facts;
-use prost::Message;
 use serde::{Deserialize, Serialize};
 
-use super::{State, events::Event, identity::Identifiers, table::Raw};
+use super::{State, events::Event, identity::Identifiers, packed_facts::PackedFacts};
 use crate::{
     clock,
     error::{Error, Result},
@@ -53,7 +52,7 @@ pub struct NodeRecord {
 
 /// Facts that passed the limits, in the forms that the state keeps. Made outside the writer.
 pub struct Measured {
-    encoded: Raw,
+    encoded: PackedFacts,
     pub hardware: Arc<Hardware>,
     pub identifiers: Identifiers,
     pub hostname: String,
@@ -64,20 +63,10 @@ impl Measured {
         let facts = facts.ok_or_else(|| Error::Invalid("the facts are missing".to_owned()))?;
         Ok(Self {
             hardware: Arc::new(facts::hardware(&facts)?),
-            encoded: Raw(facts.encode_to_vec().into()),
+            encoded: PackedFacts::new(&facts),
             identifiers: Identifiers::of(&facts),
             hostname: facts.hostname,
         })
-    }
-}
-
-impl Raw {
-    pub fn facts(&self) -> anyhow::Result<Facts> {
-        Ok(Facts::decode(self.0.clone())?)
-    }
-
-    fn hardware(&self) -> anyhow::Result<Arc<Hardware>> {
-        Ok(Arc::new(facts::hardware(&self.facts()?)?))
     }
 }
 
@@ -115,7 +104,7 @@ impl State {
             let observed = raw.hardware().with_context(unreadable)?;
             let accepted = match self.tables.accepted_facts.get(&key) {
                 Some(same) if same == raw => Some(observed.clone()),
-                other => other.map(Raw::hardware).transpose().with_context(unreadable)?,
+                other => other.map(PackedFacts::hardware).transpose().with_context(unreadable)?,
             };
             let progress = old.remove(&name).and_then(|node| node.progress);
             let node = inventory::Node { observed, accepted, progress, ..Default::default() };

@@ -3,7 +3,7 @@
 
 use std::{
     collections::{BTreeMap, HashMap},
-    sync::Arc,
+    sync::{Arc, Mutex},
 };
 
 use bytes::Bytes;
@@ -22,8 +22,18 @@ use super::{State, upkeep::Upkeep};
 
 const MAX_REASON_CHARS: usize = 200;
 
-/// An assignment with every blob that it names.
-pub struct Orders(pub v1::Assignment);
+/// An assignment with every blob that it names. Its session takes it, so it is not kept once sent.
+pub struct Orders(Mutex<Option<Box<v1::Assignment>>>);
+
+impl Orders {
+    pub(super) fn none() -> Self {
+        Self(Mutex::default())
+    }
+
+    pub fn take(&self) -> Option<Box<v1::Assignment>> {
+        self.0.lock().expect("taking does not panic").take()
+    }
+}
 
 /// All that a node's orders depend on.
 #[derive(PartialEq)]
@@ -83,8 +93,8 @@ impl State {
             places
                 .extend(cluster.members.iter().map(|(node, it)| (node, (name, cluster, it.role))));
         }
-        for (name, session) in &mut self.sessions {
-            let node = &self.inventory[name];
+        for (name, node) in &self.inventory {
+            let Some(session) = self.sessions.get_mut(name) else { continue };
             let (mut seat, mut upkeep) = (None, Upkeep::default());
             if let Some(&(cluster_name, cluster, role)) = places.get(name) {
                 upkeep = Upkeep::of(name, node, cluster, self.outlook.clusters.get(cluster_name));
@@ -135,7 +145,7 @@ impl State {
                 _ => v1::Assignment { generation: self.plan.generation, ..Default::default() },
             };
             session.basis = Some(basis);
-            session.orders.send_replace(Some(Arc::new(Orders(assignment))));
+            session.orders.send_replace(Orders(Mutex::new(Some(assignment.into()))));
         }
         self.rendered = cache;
     }

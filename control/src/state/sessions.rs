@@ -22,21 +22,22 @@ use crate::error::{Error, Result};
 pub struct Session {
     pub id: u64,
     pub requests: mpsc::Sender<Request>,
-    pub(super) orders: watch::Sender<Option<Arc<Orders>>>,
+    pub(super) orders: watch::Sender<Orders>,
     /// What the last orders were made from.
     pub(super) basis: Option<Basis>,
 }
 
-/// What is asked of a node once, apart from its assignment.
+/// What is asked of a node once, apart from its assignment. Boxed, because each session's channel
+/// holds room for 32.
 pub enum Request {
-    Exec(ExecRequest, oneshot::Sender<ExecResult>),
-    Reboot(muster_proto::v1::Reboot),
+    Exec(Box<ExecRequest>, oneshot::Sender<ExecResult>),
+    Reboot(Box<muster_proto::v1::Reboot>),
 }
 
 /// The stream's ends of a [`Session`].
 pub struct Opened {
     pub name: NodeName,
-    pub orders: watch::Receiver<Option<Arc<Orders>>>,
+    pub orders: watch::Receiver<Orders>,
     pub requests: mpsc::Receiver<Request>,
 }
 
@@ -90,7 +91,7 @@ impl State {
         self.observe(&name, hello.measured);
         self.accept_if_first(&name);
 
-        let (orders, orders_rx) = watch::channel(None);
+        let (orders, orders_rx) = watch::channel(Orders::none());
         let (requests, requests_rx) = mpsc::channel(16);
         self.sessions.insert(name.clone(), Session { id, requests, orders, basis: None });
         self.inventory.get_mut(&name).expect("it has a key").progress = Some(Progress::default());

@@ -2,7 +2,6 @@
 
 use std::{collections::BTreeMap, ops::Deref};
 
-use bytes::Bytes;
 use serde::{Serialize, de::DeserializeOwned};
 
 use crate::store::Change;
@@ -19,20 +18,6 @@ impl<T: Clone + Serialize + DeserializeOwned> Record for T {
 
     fn decode(bytes: Vec<u8>) -> anyhow::Result<Self> {
         Ok(serde_json::from_slice(&bytes)?)
-    }
-}
-
-/// Stored as it is.
-#[derive(Clone, PartialEq)]
-pub struct Raw(pub Bytes);
-
-impl Record for Raw {
-    fn encode(&self) -> Vec<u8> {
-        self.0.to_vec()
-    }
-
-    fn decode(bytes: Vec<u8>) -> anyhow::Result<Self> {
-        Ok(Self(bytes.into()))
     }
 }
 

@@ -13,8 +13,9 @@ use super::{
     credentials::{ApiKey, JoinToken},
     events::Event,
     nodes::NodeRecord,
+    packed_facts::PackedFacts,
     secrets::{ClusterSecrets, Secret},
-    table::{Raw, Table},
+    table::Table,
 };
 use crate::{
     ca::StoredCa,
@@ -66,9 +67,8 @@ tables! {
     cluster_plans: ClusterPlan,
     releases: Release,
     nodes: NodeRecord,
-    /// Protobuf, which takes a fraction of the memory that parsed facts do.
-    observed_facts: Raw,
-    accepted_facts: Raw,
+    observed_facts: PackedFacts,
+    accepted_facts: PackedFacts,
     /// Machines that an admin powered off, with the boot that this ended.
     held_off: String,
     /// By id.

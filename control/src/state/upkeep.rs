@@ -6,12 +6,11 @@ use muster_plan::{
     planner::{ClusterOutlook, ClusterPlan, has_ordered_layout},
 };
 use muster_proto::v1;
-use prost::Message;
 
 use super::{
     State,
+    packed_facts::PackedFacts,
     sessions::{Request, Session},
-    table::Raw,
 };
 
 #[derive(Clone, Default, PartialEq)]
@@ -50,7 +49,7 @@ impl Upkeep {
     /// The order names its boot, so sending it again does no harm.
     pub fn order_reboot(&self, session: &Session) {
         if let Some(boot_id) = self.reboot.clone() {
-            let _ = session.requests.try_send(Request::Reboot(v1::Reboot { boot_id }));
+            let _ = session.requests.try_send(Request::Reboot(v1::Reboot { boot_id }.into()));
         }
     }
 }
@@ -80,7 +79,7 @@ impl State {
         let observed = self.tables.observed_facts[&**name].facts()?;
         facts.nvml.get_or_insert_default().gpus = observed.nvml.unwrap_or_default().gpus;
         let hardware = crate::facts::hardware(&facts)?;
-        self.tables.accepted_facts.insert(name, Raw(facts.encode_to_vec().into()));
+        self.tables.accepted_facts.insert(name, PackedFacts::new(&facts));
         if let Some(node) = self.inventory.get_mut(name) {
             node.accepted = Some(hardware.into());
         }

@@ -92,7 +92,7 @@ fn split(name: &str) -> (&str, &str, Option<u64>) {
 
 /// Orders names as people count them: `n2` before `n10`.
 pub fn compare(a: &str, b: &str) -> std::cmp::Ordering {
-    // In bytes, because every lookup of a node comes through here.
+    // In bytes, because every lookup of a long name comes through here.
     fn prefix(name: &[u8]) -> &[u8] {
         &name[..name.iter().rposition(|byte| !byte.is_ascii_digit()).map_or(0, |last| last + 1)]
     }

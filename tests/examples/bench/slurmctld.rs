@@ -20,12 +20,11 @@ pub fn load(head: &Desired) -> Result<(Duration, usize)> {
     let files = &head.membership.as_ref().context("the head has no cluster")?.files;
     for file in files.iter().filter(|file| !file.path.contains('/')) {
         let parts: Vec<_> = file.parts.iter().map(|digest| &head.blobs[digest][..]).collect();
-        // Pinging thousands of absent nodes would use up this machine's threads.
-        let text = String::from_utf8(parts.concat())?.replacen(
-            "\nNodeName=",
-            "\nNodeName=DEFAULT State=CLOUD\nNodeName=",
-            1,
-        );
+        let mut text = String::from_utf8(parts.concat())?;
+        if file.path == "slurm.conf" {
+            // Pinging thousands of absent nodes would use up this machine's threads.
+            text = text.replacen("\nNodeName=", "\nNodeName=DEFAULT State=CLOUD\nNodeName=", 1);
+        }
         fs::write(host.path(&format!("/etc/slurm/{}", file.path)), text)?;
     }
     host.run(&format!(

@@ -110,6 +110,16 @@ impl Gpu {
         feature(if model.is_empty() { "nvidia" } else { &model })
     }
 
+    /// The same but for its UUIDs.
+    pub(super) fn is_twin_of(&self, other: &Self) -> bool {
+        fn traits(gpu: &Gpu) -> impl PartialEq {
+            let place = (&gpu.bus_id, gpu.minor, gpu.socket, gpu.nvlinks, &gpu.peer_links);
+            let slices = Vec::from_iter(gpu.slices.iter().map(|it| (&it.profile, it.caps)));
+            (&gpu.name, gpu.memory, gpu.compute_capability, place, gpu.mig_enabled, slices)
+        }
+        traits(self) == traits(other)
+    }
+
     /// Such as `a100_3g.20gb`.
     pub(crate) fn slice_type(&self, slice: &MigSlice) -> Feature {
         let profile: String = (slice.profile.to_ascii_lowercase().chars())

@@ -107,6 +107,15 @@ impl Hardware {
             .take(self.pci_gpus.len().saturating_sub(self.gpus.len()))
     }
 
+    /// The same but for serial numbers, cabling, software and the amount of memory.
+    pub(crate) fn is_built_like(&self, other: &Self) -> bool {
+        (&self.chip, &self.cores, &self.product) == (&other.chip, &other.cores, &other.product)
+            && (&self.pci_gpus, &self.ports) == (&other.pci_gpus, &other.ports)
+            && self.root_filesystem == other.root_filesystem
+            && self.gpus.len() == other.gpus.len()
+            && self.gpus.iter().zip(&other.gpus).all(|(a, b)| a.is_twin_of(b))
+    }
+
     pub fn slurm_version(&self) -> Option<SlurmVersion> {
         self.slurm
     }

@@ -9,6 +9,7 @@ use indexmap::{IndexMap, IndexSet};
 
 use super::{Blueprint, ClusterPlan, Context, auth_domain};
 use crate::{
+    hardware::Hardware,
     inventory::{Host, name_jobs},
     names::{NodeName, PartitionName},
     resources::{Allocation, Profile, Role},
@@ -170,11 +171,20 @@ fn definitions<'a>(
     let mut vocabularies = HashMap::new();
     let mut distinct = IndexSet::new();
     let mut wanted = Vec::new();
+    let mut previous: Option<(&PartitionName, &Hardware, usize)> = None;
     for (name, member) in cluster.members.iter().filter(|(_, member)| !member.leaving) {
         let accepted = context.world.nodes.get(name).and_then(|node| node.accepted.as_ref());
         let Some((pool, hardware)) = member.pool.as_ref().zip(accepted) else { continue };
-        let words = vocabularies.entry(pool).or_insert_with(|| vocabulary(profile, pool));
-        wanted.push((name, pool, distinct.insert_full(Definition::of(hardware, words)).0));
+        // Neighbours by name are nearly always alike.
+        let at = match previous.filter(|it| it.0 == pool && Definition::is_shared(it.1, hardware)) {
+            Some((.., at)) => at,
+            None => {
+                let words = vocabularies.entry(pool).or_insert_with(|| vocabulary(profile, pool));
+                distinct.insert_full(Definition::of(hardware, words)).0
+            }
+        };
+        previous = Some((pool, hardware, at));
+        wanted.push((name, pool, at));
     }
     let mut definitions = Vec::from_iter(distinct);
     let previous = base.iter().flat_map(|base| &base.layout.groups).map(|it| &it.definition);

@@ -76,6 +76,12 @@ impl Definition {
         }
     }
 
+    /// Whether two machines surely get the same definition, which is far quicker to tell than it
+    /// is to make one.
+    pub(crate) fn is_shared(a: &Hardware, b: &Hardware) -> bool {
+        memory::real_memory(a.cpu_memory) == memory::real_memory(b.cpu_memory) && a.is_built_like(b)
+    }
+
     /// Whether this change could kill a job that is running on the node, or overcommit it.
     pub fn disrupts(&self, next: &Definition) -> bool {
         let [now, then] =
@@ -129,4 +135,40 @@ pub(super) fn gpu_lines(hardware: &Hardware, vocabulary: &Vocabulary) -> Vec<Gpu
         }));
     }
     lines
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::hardware::{MigSlice, Port};
+
+    #[test]
+    fn only_machines_with_one_definition_are_said_to_share_it() {
+        let usual = Hardware::new(2, 48, 2, Mebibytes(773_000)).with_gpus(4, "NVIDIA H100");
+        let define = |hardware| Definition::of(hardware, &Vocabulary::default());
+        let changes: [fn(&mut Hardware); 13] = [
+            |it| it.gpus[3].uuid = "GPU-other".into(),
+            |it| it.cpu_memory.0 -= 1,
+            |it| it.cpu_memory.0 /= 2,
+            |it| it.root_filesystem.0 = 900,
+            |it| it.cores.cpus /= 2,
+            |it| it.chip.vectors.push("avx"),
+            |it| it.ports.push(Port { generation: "NDR".into(), ..Port::default() }),
+            |it| drop(it.gpus.pop()),
+            |it| it.gpus[3].name = "NVIDIA L40S".into(),
+            |it| it.gpus[3].minor = 7,
+            |it| it.gpus[3].socket = None,
+            |it| it.gpus[3].peer_links = vec![6, 6, 6, 0],
+            |it| (it.gpus[3].mig_enabled, it.gpus[3].slices) = (true, vec![MigSlice::default()]),
+        ];
+        let others = changes.map(|change| {
+            let mut other = usual.clone();
+            change(&mut other);
+            other
+        });
+        for (at, other) in others.iter().enumerate() {
+            assert_eq!(Definition::is_shared(&usual, other), at < 2, "change {at}");
+            assert_eq!(define(&usual) == define(other), at < 2, "change {at}");
+        }
+    }
 }

@@ -1,0 +1,38 @@
+//! A node's facts as they are kept, in memory and in the store: protobuf, in an LZ4 block after
+//! its length. An 8-GPU server's lists of CPUs and links repeat so much that a quarter is left.
+
+use std::sync::Arc;
+
+use muster_plan::hardware::Hardware;
+use muster_proto::v1::Facts;
+use prost::Message;
+
+use super::table::Record;
+use crate::facts;
+
+#[derive(Clone, PartialEq)]
+pub struct PackedFacts(Arc<[u8]>);
+
+impl PackedFacts {
+    pub fn new(facts: &Facts) -> Self {
+        Self(lz4_flex::compress_prepend_size(&facts.encode_to_vec()).into())
+    }
+
+    pub fn facts(&self) -> anyhow::Result<Facts> {
+        Ok(Message::decode(&*lz4_flex::decompress_size_prepended(&self.0)?)?)
+    }
+
+    pub fn hardware(&self) -> anyhow::Result<Arc<Hardware>> {
+        Ok(Arc::new(facts::hardware(&self.facts()?)?))
+    }
+}
+
+impl Record for PackedFacts {
+    fn encode(&self) -> Vec<u8> {
+        self.0.to_vec()
+    }
+
+    fn decode(bytes: Vec<u8>) -> anyhow::Result<Self> {
+        Ok(Self(bytes.into()))
+    }
+}
