@@ -13,7 +13,7 @@ use hyper_util::rt::TokioIo;
 use rustls::{
     ClientConfig,
     client::Resumption,
-    crypto::CryptoProvider,
+    crypto::{CryptoProvider, aws_lc_rs::kx_group},
     pki_types::{CertificateDer, PrivateKeyDer, ServerName, pem::PemObject},
 };
 use tokio::{net::TcpStream, task::JoinSet, time};
@@ -165,7 +165,10 @@ pub fn with_port(address: &str) -> Result<String, DialError> {
 }
 
 fn client_config(trust: Trust, identity: Option<Identity>) -> Result<ClientConfig, DialError> {
-    let builder = ClientConfig::builder_with_provider(provider())
+    // With the default groups, each dial also makes a P-384 key that the server never picks.
+    let kx_groups = vec![kx_group::X25519MLKEM768, kx_group::X25519];
+    let provider = CryptoProvider { kx_groups, ..CryptoProvider::clone(&provider()) };
+    let builder = ClientConfig::builder_with_provider(provider.into())
         .with_protocol_versions(&[&rustls::version::TLS13])
         .expect("the provider has TLS 1.3")
         .dangerous()

@@ -68,7 +68,8 @@ impl Eq for CountedText {}
 
 impl Hash for CountedText {
     fn hash<H: Hasher>(&self, state: &mut H) {
-        if self.is_ranked() { self.rank.hash(state) } else { self.text.hash(state) }
+        let [high, low] = self.rank;
+        if self.is_ranked() { state.write_u64(high ^ low) } else { self.text.hash(state) }
     }
 }
 

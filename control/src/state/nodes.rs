@@ -1,6 +1,6 @@
 //! Each node's record, and the planner's inventory that is made from it.
 
-use std::{net::IpAddr, sync::Arc};
+use std::{net::IpAddr, sync::Arc, thread};
 
 use anyhow::Context;
 use muster_plan::{
@@ -13,7 +13,7 @@ use muster_plan::{
 use muster_proto::v1::Facts;
 use serde::{Deserialize, Serialize};
 
-use super::{State, events::Event, identity::Identifiers, packed_facts::PackedFacts};
+use super::{State, Tables, events::Event, identity::Identifiers, packed_facts::PackedFacts};
 use crate::{
     clock,
     error::{Error, Result},
@@ -70,6 +70,28 @@ impl Measured {
     }
 }
 
+/// On every core, because unpacking the facts is most of a large server's start.
+fn stored_nodes(tables: &Tables) -> anyhow::Result<Vec<(NodeName, inventory::Node)>> {
+    let read = |key: &String| {
+        let unreadable = || format!("cannot read the stored facts of {key}");
+        let packed = tables.observed_facts.get(key).with_context(unreadable)?;
+        let observed = packed.hardware().with_context(unreadable)?;
+        let accepted = match tables.accepted_facts.get(key) {
+            Some(same) if same == packed => Some(observed.clone()),
+            other => other.map(PackedFacts::hardware).transpose().with_context(unreadable)?,
+        };
+        Ok((key.parse()?, inventory::Node { observed, accepted, ..Default::default() }))
+    };
+    let keys = Vec::from_iter(tables.nodes.keys());
+    let share = keys.len() / thread::available_parallelism().map_or(1, usize::from) + 1;
+    thread::scope(|scope| {
+        let read_all = |keys: &[&String]| Vec::from_iter(keys.iter().copied().map(read));
+        let readers =
+            Vec::from_iter(keys.chunks(share).map(|keys| scope.spawn(move || read_all(keys))));
+        readers.into_iter().flat_map(|it| it.join().expect("reading does not panic")).collect()
+    })
+}
+
 impl State {
     /// Every name of a hostlist, if each is a node.
     pub fn nodes_named(&self, hostlist: &str) -> Result<Vec<NodeName>> {
@@ -97,20 +119,10 @@ impl State {
     pub(super) fn load_inventory(&mut self) -> anyhow::Result<()> {
         let mut old = std::mem::take(&mut self.inventory);
         self.index = Default::default();
-        for key in Vec::from_iter(self.tables.nodes.keys().cloned()) {
-            let name: NodeName = key.parse()?;
-            let unreadable = || format!("cannot read the stored facts of {name}");
-            let raw = self.tables.observed_facts.get(&key).with_context(unreadable)?;
-            let observed = raw.hardware().with_context(unreadable)?;
-            let accepted = match self.tables.accepted_facts.get(&key) {
-                Some(same) if same == raw => Some(observed.clone()),
-                other => other.map(PackedFacts::hardware).transpose().with_context(unreadable)?,
-            };
-            let progress = old.remove(&name).and_then(|node| node.progress);
-            let node = inventory::Node { observed, accepted, progress, ..Default::default() };
-            self.inventory.insert(name.clone(), node);
-            self.index.add(&name, &self.tables.nodes[&key]);
-            self.refresh(&name);
+        for (name, mut node) in stored_nodes(&self.tables)? {
+            node.progress = old.remove(&name).and_then(|node| node.progress);
+            self.index.add(&name, &self.tables.nodes[&*name]);
+            self.inventory.insert(name, node);
         }
         self.sessions.retain(|name, _| self.inventory.contains_key(name));
         self.take_declarations();

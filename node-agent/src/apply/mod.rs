@@ -33,7 +33,8 @@ use tokio::{
 use self::{keeper::Keeper, paths::Paths, record::Record};
 use crate::links::{ApplierLink, Desired};
 
-const WATCH_DAEMONS_EVERY: Duration = Duration::from_secs(1);
+/// Each look is jitter for the node's jobs.
+const WATCH_DAEMONS_EVERY: Duration = Duration::from_secs(5);
 const FIRST_RETRY: Duration = Duration::from_millis(500);
 const LONGEST_RETRY: Duration = Duration::from_secs(10);
 /// After this long without the control plane, a node goes by its last assignment.
@@ -115,6 +116,10 @@ async fn follow(
 
         let retry_at = Instant::now() + retry;
         retry = loop {
+            let mut pause = WATCH_DAEMONS_EVERY;
+            if keeper.is_waiting() {
+                pause = pause.min(retry_at.saturating_duration_since(Instant::now()));
+            }
             tokio::select! {
                 changed = desired.changed() => match changed {
                     Ok(()) => break FIRST_RETRY,
@@ -125,7 +130,7 @@ async fn follow(
                         break FIRST_RETRY;
                     }
                 }
-                () = sleep(retry.min(WATCH_DAEMONS_EVERY)) => {
+                () = sleep(pause) => {
                     if keeper.has_lost_a_daemon() {
                         break FIRST_RETRY;
                     } else if keeper.is_waiting() && Instant::now() >= retry_at {

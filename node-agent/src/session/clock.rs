@@ -9,7 +9,7 @@ use std::{
 use muster_proto::v1::{Condition, condition::Severity};
 
 const TOLERANCE: Duration = Duration::from_secs(120);
-const CHECK_INTERVAL: Duration = Duration::from_secs(5);
+const CHECK_INTERVAL: Duration = Duration::from_secs(20);
 
 pub struct Clock<'a> {
     report: &'a (dyn Fn(Vec<Condition>) + Send + Sync),

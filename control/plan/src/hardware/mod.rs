@@ -98,6 +98,11 @@ impl Hardware {
         models
     }
 
+    /// Whole GPUs, with those that no driver shows.
+    pub(crate) fn gpu_count(&self) -> u32 {
+        (self.gpus.len() + self.hidden_gpus().count()) as u32
+    }
+
     /// GPUs on the bus that NVML does not show.
     pub(crate) fn hidden_gpus(&self) -> impl Iterator<Item = &PciGpu> {
         let hidden = |pci: &&PciGpu| self.gpus.iter().all(|gpu| gpu.bus_id != pci.bus_id);

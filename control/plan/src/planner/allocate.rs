@@ -286,7 +286,7 @@ fn candidates<'a>(
         .collect();
     candidates.sort_by_cached_key(|(name, node)| {
         let hardware = node.hardware();
-        let gpus: u32 = hardware.gpu_models().values().sum();
+        let gpus = hardware.gpu_count();
         let gibibytes = hardware.memory().0.div_ceil(1024);
         (!members.contains_key(*name), node.accepted.is_none(), gpus, hardware.cpus(), gibibytes)
     });

@@ -138,6 +138,9 @@ pub fn explain(context: &Context, cluster: &ClusterPlan, outlook: &mut ClusterOu
     for (name, node) in members(context, cluster) {
         let awaited = cluster.image_awaited(name, node).filter(|_| node.progress.is_some());
         is_rolling |= awaited.is_some();
+        if awaited.is_none() && node.boot_stage.is_none() {
+            continue;
+        }
         let entry = outlook.members.entry(name.clone());
         match (&node.boot_stage, awaited) {
             (Some(stage), _) => *entry.or_default() = stage.clone(),
@@ -157,8 +160,12 @@ fn members<'a>(
     context: &Context<'a>,
     cluster: &'a ClusterPlan,
 ) -> impl Iterator<Item = (&'a NodeName, &'a Node)> {
-    let nodes = context.world.nodes;
-    cluster.members.keys().filter_map(move |name| Some((name, nodes.get(name)?)))
+    // Both are in order, and walking one beside the other is far quicker than looking each up.
+    let mut nodes = context.world.nodes.iter().peekable();
+    cluster.members.keys().filter_map(move |name| {
+        while nodes.next_if(|(other, _)| *other < name).is_some() {}
+        nodes.next_if(|(other, _)| *other == name)
+    })
 }
 
 fn is_unwell(node: &Node) -> bool {

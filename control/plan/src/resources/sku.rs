@@ -79,10 +79,9 @@ impl Match {
         if self.gpu.is_none() && self.gpus.is_none() {
             return None;
         }
-        let models = hardware.gpu_models();
         let count = match &self.gpu {
-            Some(model) => models.get(model).copied().unwrap_or(0),
-            None => models.values().sum(),
+            Some(model) => hardware.gpu_models().get(model).copied().unwrap_or(0),
+            None => hardware.gpu_count(),
         };
         match (count, &self.gpu) {
             _ if self.gpus.map_or(count > 0, |wanted| wanted == count) => None,
