@@ -1,7 +1,7 @@
 //! The way in for every change of intent: seal its secrets, describe it, and commit it unless it
 //! is a dry run.
 
-use std::{collections::BTreeSet, sync::Arc, time::Duration};
+use std::{cell::LazyCell, collections::BTreeSet, sync::Arc, time::Duration};
 
 use muster_hostlist::fold;
 use muster_plan::{
@@ -158,13 +158,12 @@ fn effect(state: &State, name: &Name, old: Preview, new: Preview) -> ClusterEffe
     let files = |preview: &Preview| {
         preview.blueprint.as_ref().map(|it| clusters::config_files(state, it)).unwrap_or_default()
     };
-    let (old_files, new_files) = (files(&old), files(&new));
+    let (old_files, new_files) = (LazyCell::new(|| files(&old)), files(&new));
     let config_diff = new_files.iter().map(|file| {
         let before = old_files.iter().find(|it| it.path == file.path);
         diff(before.map_or("", |it| &it.content), &file.content, &file.path)
     });
-    let (old_members, new_members): (BTreeSet<_>, BTreeSet<_>) =
-        (old.members.into_iter().collect(), new.members.into_iter().collect());
+    let [old_members, new_members] = [&old.members, &new.members].map(BTreeSet::from_iter);
     ClusterEffect {
         name: name.to_string(),
         config_diff: config_diff.collect(),

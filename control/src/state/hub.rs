@@ -21,6 +21,9 @@ const LARGEST_BATCH: usize = 1000;
 /// Observations wait this many times as long as the last plan took, which caps planning's share
 /// of the writer's time however many nodes report at once.
 const PLANNING_PAUSE: u32 = 4;
+/// After a quick plan they wait longer in proportion, up to a time that nobody notices.
+const QUICK_PLANNING_PAUSE: u32 = 30;
+const UNNOTICED: Duration = Duration::from_millis(100);
 const RETRY_COMMIT: Duration = Duration::from_secs(1);
 
 type Answer = Box<dyn FnOnce(Result<()>) + Send>;
@@ -184,7 +187,8 @@ impl Writer {
             self.state.publish();
             let took = planning + started.elapsed();
             METRICS.plans.observe(took.as_secs_f64());
-            self.may_plan_at = Instant::now() + took * PLANNING_PAUSE;
+            let pause = (took * QUICK_PLANNING_PAUSE).min(UNNOTICED).max(took * PLANNING_PAUSE);
+            self.may_plan_at = Instant::now() + pause;
         }
         if plans || !changes.is_empty() {
             self.changed.send_modify(|count| *count += 1);

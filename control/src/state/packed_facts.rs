@@ -1,5 +1,5 @@
 //! A node's facts as they are kept, in memory and in the store: protobuf, in an LZ4 block after
-//! its length. An 8-GPU server's lists of CPUs and links repeat so much that a quarter is left.
+//! its length. An 8-GPU server's lists of CPUs and links repeat so much that under a third is left.
 
 use std::sync::Arc;
 

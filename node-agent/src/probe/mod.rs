@@ -11,6 +11,7 @@ pub(crate) mod sysfs;
 
 use std::{
     path::{Path, PathBuf},
+    thread::{self, JoinHandle},
     time::SystemTime,
 };
 
@@ -34,6 +35,8 @@ pub struct Prober {
     slurm: Option<(PathBuf, SystemTime)>,
     facts: Facts,
 }
+
+type AskedVersion = JoinHandle<anyhow::Result<Option<String>>>;
 
 #[derive(Default, PartialEq)]
 struct Signs {
@@ -68,13 +71,15 @@ impl Prober {
 
     pub fn refresh(&mut self) {
         if self.facts.faults.is_empty() && Signs::read(&self.root) == self.signs {
-            self.probe_changeable();
+            let slurm = self.ask_slurm();
+            self.probe_changeable(slurm);
         } else {
             self.probe_all();
         }
     }
 
     pub fn probe_all(&mut self) {
+        let slurm = self.ask_slurm();
         let root = &self.root;
         self.signs = Signs::read(root);
         let facts = &mut self.facts;
@@ -84,10 +89,18 @@ impl Prober {
         facts.disks = disks::probe(root);
         facts.nics = nics::probe(root);
         (facts.pci_gpus, facts.nvswitches) = pci::probe(root);
-        self.probe_changeable();
+        self.probe_changeable(slurm);
     }
 
-    fn probe_changeable(&mut self) {
+    /// Only if its program has changed. That takes as long as all other probes, so runs beside them.
+    fn ask_slurm(&mut self) -> Option<AskedVersion> {
+        let installed = slurm::find();
+        let is_new = std::mem::replace(&mut self.slurm, installed.clone()) != installed;
+        let version = move || installed.map(|(program, _)| slurm::version(&program)).transpose();
+        is_new.then(|| thread::spawn(version))
+    }
+
+    fn probe_changeable(&mut self, slurm: Option<AskedVersion>) {
         let root = &self.root;
         let facts = &mut self.facts;
         facts.hostname = sysfs::text(root.join("proc/sys/kernel/hostname"))
@@ -101,11 +114,10 @@ impl Prober {
         facts.infiniband = infiniband::probe(root);
         nics::refresh(root, &mut facts.nics);
 
-        let installed = slurm::find();
-        if installed != self.slurm {
-            let version = installed.as_ref().map(|(program, _)| slurm::version(program));
-            let version = record(&mut facts.faults, "slurm", version.transpose());
-            self.slurm = installed.filter(|_| version.is_some());
+        if let Some(asked) = slurm {
+            let version = asked.join().expect("probes do not panic");
+            let version = record(&mut facts.faults, "slurm", version);
+            self.slurm.take_if(|_| version.is_none());
             facts.slurm_version = version.flatten().unwrap_or_default();
         }
     }
