@@ -134,6 +134,7 @@ async fn store(settings: &Settings) -> (Finding, Tables) {
     let load = async {
         let location = Location::new(&settings.state_dir, &settings.store)?;
         let tables = Tables::load(location.snapshot().await?)?;
+        crate::state::nodes::stored_nodes(&tables)?;
         if tables.authorities.is_empty() {
             check_first_start(&settings.state_dir)?;
         }

@@ -76,6 +76,9 @@ impl Server {
         let (store, tenure) = Location::new(&settings.state_dir, &settings.store)?.open().await?;
         tasks.spawn(async { Err(tenure.lost().await) });
         let (hub, ca) = open(&settings.state_dir, store)?;
+        if settings.store.database.is_some() {
+            hub.tell(State::expect_nodes_from_a_hung_leader);
+        }
         let listener = listen::bind(settings.listen)?;
         let address = listener.local_addr()?;
         let endpoint = settings.endpoint(address)?;

@@ -21,7 +21,9 @@ use crate::{
 };
 
 /// After a start, nodes that are only waiting to reconnect look as if they were off.
-const RECONNECT_GRACE_SECONDS: u64 = 30;
+pub(super) const RECONNECT_GRACE_SECONDS: u64 = 30;
+/// Nodes leave a leader that hangs only once their ping has failed.
+const TAKEOVER_GRACE_SECONDS: u64 = 120;
 const MAX_NODES: usize = 200_000;
 const MAX_MACS: usize = 64;
 const PLACEHOLDERS: [&str; 9] =
@@ -154,7 +156,11 @@ impl State {
     }
 
     pub fn is_in_reconnect_grace(&self) -> bool {
-        clock::now() < self.started.plus_seconds(RECONNECT_GRACE_SECONDS)
+        clock::now() < self.started.plus_seconds(self.reconnect_grace_seconds)
+    }
+
+    pub fn expect_nodes_from_a_hung_leader(&mut self) {
+        self.reconnect_grace_seconds = TAKEOVER_GRACE_SECONDS;
     }
 
     /// A key that is already enrolled needs no token, and changes nothing.

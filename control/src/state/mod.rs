@@ -38,6 +38,7 @@ pub struct State {
     pub vault: Arc<Vault>,
     pub ca_fingerprint: String,
     pub started: Timestamp,
+    reconnect_grace_seconds: u64,
 
     // Made from the tables.
     pub intent: Intent,
@@ -76,6 +77,7 @@ impl State {
             vault,
             ca_fingerprint,
             started: clock::now(),
+            reconnect_grace_seconds: identity::RECONNECT_GRACE_SECONDS,
             inventory: Inventory::new(),
             index: identity::Index::default(),
             outlook: Outlook::default(),

@@ -71,7 +71,7 @@ impl Measured {
 }
 
 /// On every core, because unpacking the facts is most of a large server's start.
-fn stored_nodes(tables: &Tables) -> anyhow::Result<Vec<(NodeName, inventory::Node)>> {
+pub fn stored_nodes(tables: &Tables) -> anyhow::Result<Vec<(NodeName, inventory::Node)>> {
     let read = |key: &String| {
         let unreadable = || format!("cannot read the stored facts of {key}");
         let packed = tables.observed_facts.get(key).with_context(unreadable)?;

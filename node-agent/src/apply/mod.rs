@@ -27,7 +27,7 @@ use muster_proto::v1::{self, Health, Status, condition::Severity};
 use nix::unistd::{User, geteuid};
 use tokio::{
     sync::{mpsc, watch},
-    time::{Instant, sleep, timeout},
+    time::{Instant, sleep_until, timeout},
 };
 
 use self::{keeper::Keeper, paths::Paths, record::Record};
@@ -115,11 +115,8 @@ async fn follow(
         publish(&duty, keeper.duty().map(Arc::new));
 
         let retry_at = Instant::now() + retry;
+        let mut watch_at = Instant::now() + WATCH_DAEMONS_EVERY;
         retry = loop {
-            let mut pause = WATCH_DAEMONS_EVERY;
-            if keeper.is_waiting() {
-                pause = pause.min(retry_at.saturating_duration_since(Instant::now()));
-            }
             tokio::select! {
                 changed = desired.changed() => match changed {
                     Ok(()) => break FIRST_RETRY,
@@ -130,12 +127,14 @@ async fn follow(
                         break FIRST_RETRY;
                     }
                 }
-                () = sleep(pause) => {
+                () = sleep_until(retry_at), if keeper.is_waiting() => {
+                    break (retry * 2).min(LONGEST_RETRY);
+                }
+                () = sleep_until(watch_at) => {
                     if keeper.has_lost_a_daemon() {
                         break FIRST_RETRY;
-                    } else if keeper.is_waiting() && Instant::now() >= retry_at {
-                        break (retry * 2).min(LONGEST_RETRY);
                     }
+                    watch_at = Instant::now() + WATCH_DAEMONS_EVERY;
                 }
             }
         };
