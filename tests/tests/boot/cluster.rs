@@ -162,6 +162,9 @@ fn released_machines_are_rebooted(metal: &Metal) {
         metal.guests.each_ref().map(|guest| guest.console().matches("Started muster-agent").count())
     };
     let before = boots();
+    metal.until("the last job's end to be reported", || {
+        metal.site.json("cluster show wice")["running_jobs"] == 0
+    });
     metal.site.muster("cluster delete wice --yes");
     metal.until("both to be free", || metal.site.column("node list", "state") == ["free", "free"]);
     metal.until("both to have booted once", || boots() == before.map(|count| count + 1));
