@@ -7,6 +7,7 @@ mod backoff;
 mod clock;
 mod enroll;
 mod identity;
+mod small_frames;
 mod stream;
 
 use std::{error::Error, net::IpAddr, sync::Arc};

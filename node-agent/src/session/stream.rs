@@ -16,9 +16,12 @@ use tokio::{
 };
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Code, Streaming};
+use tower::ServiceExt;
 use tracing::{debug, info};
 
-use super::{Clock, Identity, Session, Setback, assignment::Assembler, describe, dial_setback};
+use super::{
+    Clock, Identity, Session, Setback, assignment::Assembler, describe, dial_setback, small_frames,
+};
 
 /// Far above the files of the largest cluster.
 const MAX_MESSAGE_BYTES: usize = 64 << 20;
@@ -46,8 +49,9 @@ impl Session {
             .await
             .map_err(|error| dial_setback(error, clock))?;
         let address = self.address.unwrap_or(connection.local_address).to_string();
-        let mut client =
-            AgentClient::new(connection.channel).max_decoding_message_size(MAX_MESSAGE_BYTES);
+        let channel =
+            connection.channel.map_request(|it: hyper::Request<_>| it.map(small_frames::cut));
+        let mut client = AgentClient::new(channel).max_decoding_message_size(MAX_MESSAGE_BYTES);
 
         let (outbox, outgoing) = mpsc::channel(1);
         let listen = async {
