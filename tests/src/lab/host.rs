@@ -159,6 +159,11 @@ impl Host {
         String::from_utf8_lossy(&found.stdout).trim().parse().ok()
     }
 
+    /// The daemon, and not the `slurmd -V` that a starting agent runs.
+    pub fn runs_slurmd(&self) -> bool {
+        self.try_run("pgrep --full '^[^ ]*/slurmd -D'").status.success()
+    }
+
     pub fn start_agent(&self) {
         self.start_agent_with(&[]);
     }
@@ -222,6 +227,17 @@ impl Host {
     pub fn slurm_log(&self, daemon: &str) -> String {
         let dir = if self.managed { "/var/log/slurm".into() } else { format!("{STATE_DIR}/log") };
         read_lossy(&self.path(&format!("{dir}/{daemon}.log")))
+    }
+
+    /// What both daemons logged as errors, less those of a sound cluster.
+    pub fn slurm_errors(&self) -> Vec<String> {
+        // A first start finds no saved state, and srun may be gone before it is told that its job is.
+        let expected = ["state file", "state save file", "SRUN_JOB_COMPLETE"];
+        let is_expected = |line: &&str| expected.iter().any(|words| line.contains(words));
+        let log = self.slurm_log("slurmctld") + &self.slurm_log("slurmd");
+        assert!(log.contains("started"), "{} has no log", self.name);
+        let errors = log.lines().filter(|line| line.contains("error:") || line.contains("fatal:"));
+        errors.filter(|line| !is_expected(line)).map(str::to_owned).collect()
     }
 }
 

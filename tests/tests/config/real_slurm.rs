@@ -71,12 +71,7 @@ fn takes_the_files(slurm: Slurm, topology_line: &str) {
     let topology = host.run("scontrol show topology");
     assert!(topology.contains(topology_line), "{topology}");
 
-    let of_a_first_start = ["state file", "state save", "recover", "pmix"];
-    let log = (host.slurm_log("slurmctld") + &host.slurm_log("slurmd")).to_lowercase();
-    let is_complaint = |line: &&str| {
-        line.contains("error:") && !of_a_first_start.iter().any(|it| line.contains(it))
-    };
-    assert_eq!(log.lines().filter(is_complaint).collect::<Vec<_>>(), [""; 0]);
+    assert_eq!(host.slurm_errors(), [""; 0]);
 
     let mut rng = fastrand::Rng::with_seed(1);
     for _ in 0..20 {

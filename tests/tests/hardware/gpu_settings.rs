@@ -74,13 +74,13 @@ fn settings_wait_for_the_running_job_and_come_back_at_each_boot() {
     expect_idle_with(&lab, SLICED);
 
     reboot(&lab, "n1");
-    wait_for("slurmd", || lab.host("n1").pid_of("slurmd").is_some());
+    wait_for("slurmd", || lab.host("n1").runs_slurmd());
     assert_eq!(slices(&lab), 6);
     expect_idle_with(&lab, SLICED);
 
     lab.kill_server();
     reboot(&lab, "n1");
-    wait_for("slurmd, with no control plane", || lab.host("n1").pid_of("slurmd").is_some());
+    wait_for("slurmd, with no control plane", || lab.host("n1").runs_slurmd());
     assert_eq!(slices(&lab), 6);
     lab.start_server();
 

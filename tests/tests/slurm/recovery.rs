@@ -45,7 +45,7 @@ fn a_cluster_returns_from_a_power_cut_without_its_control_plane() {
     lab.hosts().iter().for_each(Host::cut_power);
     lab.hosts().iter().for_each(Host::start_agent);
     wait_for("Slurm's daemons", || {
-        head.pid_of("slurmctld").and(lab.host("n1").pid_of("slurmd")).is_some()
+        head.pid_of("slurmctld").is_some() && lab.host("n1").runs_slurmd()
     });
     wait_for("the node to be idle", || nodes_in(head, "idle") == "n1");
     let next: u32 = head.run_as("muster", "srun printenv SLURM_JOB_ID").parse().unwrap();

@@ -17,7 +17,9 @@ fn sinfo_is_true_and_jobs_land_where_they_ask(slurm: Slurm) {
     assert!(head.run("sinfo --version").contains(slurm.version()));
     assert!(!head.run("scontrol show config").contains("config_overrides"));
     wait_for("every node to be idle", || nodes_in(head, "idle") == NODES);
-    lab.hosts().iter().for_each(assert_no_errors);
+    for host in lab.hosts() {
+        assert_eq!(host.slurm_errors(), [""; 0], "{}", host.name);
+    }
 
     let features = head.run("sinfo --noheader --nodes=h100-1 --partition=h100 --format=%f");
     for feature in "amd,genoa,ndr,avx,avx2,avx512,gpu,h100,cc9.0".split(',') {
@@ -36,17 +38,6 @@ fn sinfo_is_true_and_jobs_land_where_they_ask(slurm: Slurm) {
     let ran_on = head.run_as("demo", "srun -p l40s --nodelist=l40s-3 --gres=gpu:l40s:4 hostname");
     assert_eq!(ran_on, "l40s-3");
     job.finish(head);
-}
-
-fn assert_no_errors(host: &Host) {
-    // A first start finds no saved state, and srun may be gone before it is told that its job is.
-    let expected = ["state file", "state save file", "SRUN_JOB_COMPLETE"];
-    let is_expected = |line: &&str| expected.iter().any(|words| line.contains(words));
-    let log = host.slurm_log("slurmctld") + &host.slurm_log("slurmd");
-    assert!(log.contains("started"), "{} has no log", host.name);
-    let errors = log.lines().filter(|line| line.contains("error:") || line.contains("fatal:"));
-    let errors: Vec<_> = errors.filter(|line| !is_expected(line)).collect();
-    assert!(errors.is_empty(), "{}: {errors:#?}", host.name);
 }
 
 fn gpu_jobs_get_their_gpus(lab: &Lab) {
