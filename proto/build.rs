@@ -12,7 +12,7 @@ const WIRE_ONLY: [&str; 6] = [
 const TYPES_WITH_SECRETS: &str = "EnrollRequest Membership User NewCredential SetSecretRequest \
                                   CreateClusterRequest UpdateClusterRequest Output SignInLink \
                                   ImportMachinesRequest Services Accounting Slurmdbd \
-                                  AccountingDatabase";
+                                  AccountingDatabase ClusterRecord";
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo:rerun-if-changed=muster");

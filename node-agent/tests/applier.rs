@@ -214,7 +214,11 @@ async fn daemons_outlive_agents_bad_configs_and_crashes_but_not_a_release() {
 #[tokio::test]
 async fn the_head_drains_checks_and_runs_commands_within_limits() {
     let mut node = Node::start("state");
-    let drains = vec![Drain { nodes: "n1".into(), reason: "muster: GPU 3 | \"Xid\" 79".into() }];
+    let drains = vec![Drain {
+        nodes: "n1".into(),
+        reason: "muster: GPU 3 | \"Xid\" 79".into(),
+        lasting: false,
+    }];
     let drain = HeadOrders { drains, watch_closely: true, ..HeadOrders::default() };
     node.assign(NODE, drain.clone()).await;
     let drained = node.in_slurm(|_| true).await;

@@ -18,12 +18,16 @@ pub mod v1 {
         )*};
     }
     debug_without_secrets!(EnrollRequest, Membership, User, NewCredential, SetSecretRequest);
-    debug_without_secrets!(ImportMachinesRequest);
+    debug_without_secrets!(ImportMachinesRequest, ClusterRecord);
     debug_without_secrets!(CreateClusterRequest, UpdateClusterRequest, Output, SignInLink);
 }
 
-/// Begins the reason of every drain that Muster makes, and of no other.
+/// Begins the reason of every drain that the control plane orders, and of no other.
 pub const DRAIN_MARK: &str = "muster: ";
+
+/// Begins the reason that a node gives when it drains itself. No head resumes such a node before
+/// the control plane has taken the drain over.
+pub const SELF_DRAIN_MARK: &str = "muster-agent: ";
 
 /// The SHA-256 of `content` in hex: the address of a blob, and the fingerprint of a key or CA.
 pub fn digest(content: &[u8]) -> String {

@@ -15,6 +15,10 @@ use crate::{
     slurm::HostPaths,
 };
 
+/// The checks whose failure means a GPU that jobs cannot use.
+pub const GPU_CHECKS: [&str; 8] =
+    ["xid", "gpu", "nvml", "ecc", "nvlink", "fabric", "driver", "device-files"];
+
 pub type Inventory = BTreeMap<NodeName, Node>;
 
 #[derive(Debug, Clone, Default)]

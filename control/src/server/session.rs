@@ -174,6 +174,10 @@ impl Session {
             Up::Status(status) => hearsay::status(status),
             Up::Slurm(report) => News::Slurm(hearsay::report(report)?),
             Up::Hello(_) => return Err(Error::Invalid("a session has one Hello".to_owned())),
+            Up::AskTime(_) => {
+                return self.send(Down::Welcome(Welcome { unix_millis: clock::now().0 })).await;
+            }
+            Up::Record(_) => return Ok(()),
             Up::Renew(_) => {
                 let certificate =
                     control.ca.certify_node(&name, key, control.settings.certificate_life)?;

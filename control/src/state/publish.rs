@@ -178,6 +178,8 @@ impl State {
         let membership = v1::Membership {
             cluster: name.to_string(),
             cluster_id: cluster.id.clone(),
+            config_generation: issued.generation,
+            gpu_checks: muster_plan::inventory::GPU_CHECKS.map(String::from).into(),
             munge_key: self.vault.unseal(&secrets.munge_key)?.into_bytes(),
             hosts: host_groups(blueprint),
             users: [login_user].into_iter().chain(users).collect(),
@@ -269,7 +271,7 @@ impl Rendered {
                 .map(|all| if head { all.clone() } else { super::services::for_member(all) }),
             ..self.membership.clone()
         };
-        v1::Assignment { generation, membership: Some(membership), blobs }
+        v1::Assignment { generation, membership: Some(membership), blobs, release: None }
     }
 }
 
@@ -295,6 +297,7 @@ fn head_orders(orders: &HeadOrders) -> v1::HeadOrders {
     }
     let drains = by_reason.into_iter().map(|(reason, nodes)| v1::Drain {
         nodes: fold(nodes),
+        lasting: true,
         reason: DRAIN_MARK.chars().chain(reason.chars()).take(MAX_REASON_CHARS).collect(),
     });
     v1::HeadOrders {
@@ -303,5 +306,6 @@ fn head_orders(orders: &HeadOrders) -> v1::HeadOrders {
         check_round: orders.check_round,
         cancel_jobs: orders.cancel_jobs,
         watch_closely: orders.watch_closely,
+        canary: String::new(),
     }
 }

@@ -89,7 +89,11 @@ impl Keeper {
         self.machine.save()?;
         let blobs = (heard.blobs.iter())
             .map(|(digest, content)| Blob { digest: digest.clone(), content: content.clone() });
-        let saved = Assignment { generation: 0, membership: Some(member), blobs: blobs.collect() };
+        let saved = Assignment {
+            membership: Some(member),
+            blobs: blobs.collect(),
+            ..Assignment::default()
+        };
         files::replace(&saved_path(&self.machine), &saved.encode_to_vec(), 0o600, None)?;
         let (membership, blobs) = (saved.membership, heard.blobs.clone());
         self.accepted = Some(Desired { generation: 0, membership, blobs });
@@ -126,6 +130,7 @@ impl Keeper {
             waiting_for: self.waits.clone(),
             config_error: self.config_error.clone(),
             ssh_host_keys: self.machine.ssh_host_keys.clone(),
+            ..Status::default()
         }
     }
 

@@ -22,7 +22,7 @@ pub struct Assembler {
 
 impl Assembler {
     pub fn complete(&mut self, assignment: Assignment) -> Result<Desired, BlobError> {
-        let Assignment { generation, membership, blobs: fresh } = assignment;
+        let Assignment { generation, membership, blobs: fresh, .. } = assignment;
         let mut fresh: HashMap<_, _> =
             fresh.into_iter().map(|blob| (blob.digest, blob.content)).collect();
         let mut blobs = HashMap::new();
@@ -60,6 +60,7 @@ mod tests {
         };
         Assignment {
             generation: 1,
+            release: None,
             membership: Some(Membership { files, ..Membership::default() }),
             blobs: sent.iter().map(blob).collect(),
         }

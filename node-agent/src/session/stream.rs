@@ -170,7 +170,7 @@ impl Session {
                 Some(Down::Reboot(order)) if self.host.managed && order.boot_id == self.boot_id => {
                     self.link.reboot.send_replace(());
                 }
-                Some(Down::Reboot(_)) | None => {}
+                Some(Down::Reboot(_) | Down::AskRecord(_)) | None => {}
             }
         }
     }

@@ -63,7 +63,8 @@ mod tests {
     use crate::apply::head::report::parse_row;
 
     fn commands(wanted: &str, sinfo: &str) -> Vec<String> {
-        let drains = [Drain { nodes: wanted.into(), reason: "muster: Xid\n79".into() }];
+        let drains =
+            [Drain { nodes: wanted.into(), reason: "muster: Xid\n79".into(), lasting: false }];
         let rows: Vec<_> = sinfo.lines().filter_map(parse_row).collect();
         updates(&drains, &rows, "slurm").unwrap().iter().map(|args| args[1..].join(" ")).collect()
     }
