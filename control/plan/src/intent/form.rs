@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
-use crate::resources::{Input, InputType, Profile, suggestion};
+use crate::resources::{Input, InputType, Profile, check_depth, suggestion};
 
 /// The keys of a profile under which an input may set something.
 const SETTABLE: &[&str] = &[
@@ -148,8 +148,9 @@ pub fn resolve(profile: &Profile, accepted: &BTreeMap<String, Value>) -> Result<
     Ok(resolved)
 }
 
-/// Checks the inputs as their author wrote them.
+/// Checks the inputs and `extra_config` as their author wrote them.
 pub fn check(profile: &Profile) -> Result<(), String> {
+    check_depth(&profile.extra_config).map_err(|why| format!("extra_config: {why}"))?;
     let mut names = Vec::new();
     for field in fields(profile) {
         for name in [Some(field.name), field.input.alias.as_deref()].into_iter().flatten() {

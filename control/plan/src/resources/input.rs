@@ -10,6 +10,8 @@ use crate::names::FileName;
 
 /// Inputs reach hooks as environment variables, which the kernel limits to 128 KiB each.
 const MAX_VALUE_BYTES: usize = 64 * 1024;
+/// Half of what a resource file may nest, so that an export always applies again.
+const MAX_DEPTH: usize = 32;
 
 /// One field of a profile's form.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -88,6 +90,21 @@ pub fn plain_text(value: &Value) -> String {
     value.as_str().map_or_else(|| value.to_string(), str::to_owned)
 }
 
+/// Refuses a free-form value whose lists and maps nest too deep.
+pub fn check_depth(value: &Value) -> Result<(), String> {
+    fn fits(value: &Value, levels: usize) -> bool {
+        match value {
+            Value::Array(items) => levels > 0 && items.iter().all(|item| fits(item, levels - 1)),
+            Value::Object(keys) => levels > 0 && keys.values().all(|item| fits(item, levels - 1)),
+            _ => true,
+        }
+    }
+    match fits(value, MAX_DEPTH) {
+        true => Ok(()),
+        false => Err(format!("must nest lists and maps at most {MAX_DEPTH} deep")),
+    }
+}
+
 impl Input {
     /// Checks a value, typed or as text from a command line, and gives its typed form.
     pub fn accept(&self, value_type: InputType, value: &Value) -> Result<Value, String> {
@@ -114,7 +131,7 @@ impl Input {
             // A JSON string keeps its quotes, so that accepting a value twice changes nothing.
             InputType::Json => match serde_json::from_str::<Value>(&text) {
                 Ok(json) if json.is_string() => Ok(value.clone()),
-                Ok(json) => Ok(json),
+                Ok(json) => check_depth(&json).map(|()| json),
                 Err(error) => Err(format!("is not JSON: {error}")),
             },
             InputType::Secret if secret_reference(value).is_some() => Ok(value.clone()),
