@@ -13,6 +13,8 @@ use serde::{
 use serde_path_to_error::Track;
 use serde_saphyr::{MessageFormatter, Spanned, UserMessageFormatter};
 
+use super::Budget;
+
 pub struct Flaw {
     /// In the document, from 1.
     pub line: usize,
@@ -25,8 +27,10 @@ struct Header {
     api_version: Option<Spanned<String>>,
 }
 
-pub fn read(text: &str) -> Result<Resource, Flaw> {
-    let header: Header = serde_saphyr::from_str(text).map_err(|error| flaw(&error, ""))?;
+pub fn read(text: &str, budget: &mut Budget) -> Result<Resource, Flaw> {
+    // The header's pass walks the whole document and keeps none of it, so it is the one that pays.
+    let options = budget.options();
+    let header: Header = budget.read(text).map_err(|error| flaw(&error, ""))?;
     let at =
         |word: &Spanned<String>, why| Flaw { line: word.referenced.line().max(1) as usize, why };
     if let Some(version) = header.api_version.filter(|it| !it.value.eq_ignore_ascii_case("v1")) {
@@ -40,7 +44,7 @@ pub fn read(text: &str) -> Result<Resource, Flaw> {
     let kind: Kind = kind.value.parse().map_err(|why| at(&kind, why))?;
 
     let mut track = Track::new();
-    let resource = serde_saphyr::with_deserializer_from_str(text, |yaml| {
+    let resource = serde_saphyr::with_deserializer_from_str_with_options(text, options, |yaml| {
         serde_path_to_error::Deserializer::new(yaml, &mut track).deserialize_map(Body(kind))
     });
     resource.map_err(|error| flaw(&error, &track.path().to_string()))
@@ -55,6 +59,7 @@ fn flaw(error: &serde_saphyr::Error, path: &str) -> Flaw {
         (_, "" | ".") => UserMessageFormatter.format_message(error).into_owned(),
         _ => format!("{path}: {}", UserMessageFormatter.format_message(error)),
     };
+    let why = Budget::explain(error).unwrap_or(why);
     Flaw { line: error.location().map_or(1, |at| at.line().max(1) as usize), why }
 }
 

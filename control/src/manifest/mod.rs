@@ -1,5 +1,6 @@
 //! Resources as YAML: several documents a file, with errors that name the file and the line.
 
+mod budget;
 mod document;
 
 use std::{collections::BTreeMap, fs::File, io::Read, path::Path};
@@ -9,6 +10,7 @@ use muster_plan::resources::{Resource, ResourceId};
 use muster_proto::v1::TextFile;
 use walkdir::{DirEntry, WalkDir};
 
+pub use self::budget::Budget;
 use crate::error::{Error, Result};
 
 /// For all the files of one request.
@@ -23,9 +25,10 @@ pub struct Manifest {
 
 pub fn parse(files: &[TextFile]) -> Result<Manifest> {
     let mut manifest = Manifest::default();
+    let mut budget = Budget::new(files.iter().map(|file| file.content.len()).sum());
     for file in files {
         for (first_line, text) in documents(&file.content) {
-            let resource = document::read(&text).map_err(|flaw| {
+            let resource = document::read(&text, &mut budget).map_err(|flaw| {
                 Error::Invalid(format!(
                     "{}:{}: {}",
                     file.path,
@@ -88,6 +91,7 @@ pub fn read_files(path: &Path) -> anyhow::Result<Vec<TextFile>> {
     let is_shown =
         |it: &DirEntry| it.depth() == 0 || !it.file_name().to_string_lossy().starts_with('.');
     let mut files = Vec::new();
+    let mut bytes = 0;
     for entry in
         WalkDir::new(path).follow_links(true).sort_by_file_name().into_iter().filter_entry(is_shown)
     {
@@ -96,9 +100,17 @@ pub fn read_files(path: &Path) -> anyhow::Result<Vec<TextFile>> {
         if !entry.file_type().is_dir()
             && (entry.depth() == 0 || extension == "yaml" || extension == "yml")
         {
-            let path = entry.path().display().to_string();
-            let file = File::open(entry.path()).with_context(|| format!("cannot read {path}"))?;
-            files.push(TextFile { content: read_text(file, &path)?, path });
+            let name = entry.path().display().to_string();
+            let file = File::open(entry.path()).with_context(|| format!("cannot read {name}"))?;
+            let content = read_text(file, &name)?;
+            bytes += content.len();
+            ensure!(
+                bytes <= MAX_BYTES,
+                "the files under {} are larger than {} MiB in all",
+                path.display(),
+                MAX_BYTES >> 20
+            );
+            files.push(TextFile { content, path: name });
         }
     }
     Ok(files)
