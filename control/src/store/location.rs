@@ -24,7 +24,7 @@ pub struct DatabaseArgs {
     /// Keep the store in PostgreSQL, as postgres://USER:PASSWORD@HOST:PORT/NAME
     #[arg(long, value_name = "URL", env = "MUSTER_DATABASE", hide_env_values = true)]
     pub database: Option<String>,
-    /// Require TLS to PostgreSQL, with a certificate from this CA
+    /// The CA of PostgreSQL's certificate [default: the system's CAs, and no TLS on this host]
     #[arg(long, value_name = "FILE", env = "MUSTER_DATABASE_CA")]
     pub database_ca: Option<PathBuf>,
 }
@@ -121,9 +121,18 @@ impl Location {
             Some(database) => {
                 postgres::snapshot(database, None).await.with_context(|| self.cannot_open())
             }
-            None if self.file().exists() => Sqlite::open(&self.file())?.load(),
+            None if self.file().exists() => sqlite::snapshot(&self.file()),
             None => Ok(Vec::new()),
         }
+    }
+
+    /// Fails if the database is one that no server could lead.
+    pub async fn check_writable(&self) -> Result<()> {
+        match &self.database {
+            Some(database) => postgres::check_writable(database).await,
+            None => Ok(()),
+        }
+        .with_context(|| self.cannot_open())
     }
 
     pub fn state_dir(&self) -> &Path {

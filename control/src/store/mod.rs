@@ -4,6 +4,10 @@ pub mod location;
 pub mod postgres;
 pub mod sqlite;
 
+/// Of the store and of backups. It rises whenever an older server would misread a record, or drop
+/// a field of it. Each engine has this many migrations.
+pub const FORMAT: usize = 2;
+
 pub struct Row {
     pub kind: String,
     pub key: String,

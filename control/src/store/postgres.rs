@@ -1,7 +1,8 @@
 //! The store on PostgreSQL, which also settles which of several servers leads.
 //!
 //! The leader is whoever holds an advisory lock. It writes only through the connection that holds
-//! the lock, and never opens another, so a server that has lost the lock can write nothing.
+//! the lock, and never opens another, so a server that has lost the lock can write nothing. A replica
+//! has locks of its own, so only a database that takes writes is ever asked for one.
 
 mod connection;
 
@@ -12,18 +13,24 @@ use tokio::{
     sync::{mpsc, oneshot},
     time,
 };
-use tokio_postgres::{Client, IsolationLevel, error::Severity};
+use tokio_postgres::{
+    Client, IsolationLevel, SimpleQueryMessage,
+    error::{Severity, SqlState},
+};
 
 pub use self::connection::{Database, Unreachable};
-use super::{Change, Row, Store};
+use super::{Change, FORMAT, Row, Store};
 
-/// Only ever appended to. The store's format version is their count.
-const MIGRATIONS: &[&str] = &["
+/// Only ever appended to.
+const MIGRATIONS: [&str; FORMAT] = [
+    "
     CREATE TABLE muster_format (version integer NOT NULL);
     INSERT INTO muster_format VALUES (0);
     CREATE TABLE muster_records (
         kind text NOT NULL, key text NOT NULL, value bytea NOT NULL, PRIMARY KEY (kind, key)
-    )"];
+    )",
+    "/* Records gained fields, which have defaults. */",
+];
 
 /// Advisory locks belong to one database, so any number serves. This one spells `must`.
 const LOCK: i64 = 0x6d75_7374;
@@ -32,6 +39,8 @@ const HEARTBEAT: Duration = Duration::from_secs(1);
 const PATIENCE: Duration = Duration::from_secs(10);
 /// Small enough for each exchange to take a fraction of `PATIENCE`.
 const ROWS_AT_ONCE: usize = 1000;
+
+const READ_ONLY: &str = "the database has become read-only";
 
 const WRITE: &str = "
     WITH change AS (SELECT * FROM unnest($1::text[], $2::text[], $3::bytea[]) AS _(kind, key, value)),
@@ -116,8 +125,12 @@ pub async fn snapshot(database: &Database, kind: Option<&str>) -> Result<Vec<Row
     }
 }
 
+pub async fn check_writable(database: &Database) -> Result<()> {
+    database.connect_to_write().await.map(drop)
+}
+
 async fn take_lock(database: &Database) -> Result<Option<Client>> {
-    let mut client = database.connect().await?;
+    let mut client = database.connect_to_write().await?;
     // A server that cannot read the store must not depose one that can.
     format_version(&client).await?;
     let locked = timely(client.query_one("SELECT pg_try_advisory_lock($1)", &[&LOCK])).await?;
@@ -135,10 +148,10 @@ async fn format_version(client: &Client) -> Result<usize> {
         return Ok(0);
     }
     let row = timely(client.query_one("SELECT version FROM muster_format", &[])).await?;
-    let (version, known) = (row.try_get::<_, i32>(0)? as usize, MIGRATIONS.len());
+    let version = row.try_get::<_, i32>(0)? as usize;
     ensure!(
-        version <= known,
-        "a newer Muster wrote it (format {version}, and this one reads up to {known})"
+        version <= FORMAT,
+        "a newer Muster wrote it (format {version}, and this one reads up to {FORMAT})"
     );
     Ok(version)
 }
@@ -159,16 +172,32 @@ async fn migrate(client: &mut Client) -> Result<()> {
 async fn lead(mut client: Client, mut queue: mpsc::UnboundedReceiver<Request>) -> Result<()> {
     loop {
         match time::timeout(HEARTBEAT, queue.recv()).await {
-            Err(_idle) => timely(client.batch_execute("SELECT")).await?,
+            Err(_idle) => heartbeat(&client).await?,
             Ok(None) => return Ok(()),
             Ok(Some(Request::Load(reply))) => drop(reply.send(Ok(read(&mut client, None).await?))),
             Ok(Some(Request::Commit(batch, reply))) => match write(&mut client, &batch).await {
                 // Nobody knows whether this commit happened, so only a fresh load can go on.
                 Err(error) if !was_rolled_back(&error) => return Err(error),
+                Err(error) if is_read_only(&error) => return Err(error.context(READ_ONLY)),
                 outcome => drop(reply.send(outcome)),
             },
         }
     }
+}
+
+async fn heartbeat(client: &Client) -> Result<()> {
+    let answer = timely(client.simple_query("SHOW transaction_read_only")).await?;
+    let says_on = |message: &SimpleQueryMessage| match message {
+        SimpleQueryMessage::Row(row) => row.get(0) == Some("on"),
+        _ => false,
+    };
+    ensure!(!answer.iter().any(says_on), READ_ONLY);
+    Ok(())
+}
+
+fn is_read_only(error: &anyhow::Error) -> bool {
+    let code = error.downcast_ref().and_then(tokio_postgres::Error::code);
+    code == Some(&SqlState::READ_ONLY_SQL_TRANSACTION)
 }
 
 fn was_rolled_back(error: &anyhow::Error) -> bool {

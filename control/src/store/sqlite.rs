@@ -6,16 +6,19 @@ use anyhow::{Context, ensure};
 use rusqlite::Connection;
 use rusqlite_migration::{M, Migrations};
 
-use super::{Change, Row, Store};
+use super::{Change, FORMAT, Row, Store};
 
 pub const FILE: &str = "muster.db";
 
-/// Only ever appended to. The store's format version is their count.
-const MIGRATIONS: &[M] = &[M::up(
-    "CREATE TABLE records (
+/// Only ever appended to.
+const MIGRATIONS: &[M; FORMAT] = &[
+    M::up(
+        "CREATE TABLE records (
         kind TEXT NOT NULL, key TEXT NOT NULL, value BLOB NOT NULL, PRIMARY KEY (kind, key)
     ) STRICT",
-)];
+    ),
+    M::up("-- Records gained fields, which have defaults."),
+];
 
 pub struct Sqlite(Connection);
 
@@ -23,19 +26,39 @@ impl Sqlite {
     pub fn open(path: &Path) -> anyhow::Result<Self> {
         let open = || {
             let mut db = Connection::open(path)?;
-            let version: u32 = db.pragma_query_value(None, "user_version", |row| row.get(0))?;
-            let known = MIGRATIONS.len();
-            ensure!(
-                version as usize <= known,
-                "a newer Muster wrote it (format {version}, and this one reads up to {known})"
-            );
+            format_version(&db)?;
             db.pragma_update(None, "journal_mode", "WAL")?;
             db.pragma_update(None, "synchronous", "FULL")?;
             Migrations::from_slice(MIGRATIONS).to_latest(&mut db)?;
-            Ok(Self(db))
+            anyhow::Ok(Self(db))
         };
-        open().with_context(|| format!("cannot open the store {}", path.display()))
+        open().with_context(|| cannot_open(path))
     }
+}
+
+/// Every record. It migrates nothing, as an older server may still own the store.
+pub fn snapshot(path: &Path) -> anyhow::Result<Vec<Row>> {
+    let read = || {
+        let db = Connection::open(path)?;
+        match format_version(&db)? {
+            0 => Ok(Vec::new()),
+            _ => Sqlite(db).load(),
+        }
+    };
+    read().with_context(|| cannot_open(path))
+}
+
+fn format_version(db: &Connection) -> anyhow::Result<u32> {
+    let version: u32 = db.pragma_query_value(None, "user_version", |row| row.get(0))?;
+    ensure!(
+        version as usize <= FORMAT,
+        "a newer Muster wrote it (format {version}, and this one reads up to {FORMAT})"
+    );
+    Ok(version)
+}
+
+fn cannot_open(path: &Path) -> String {
+    format!("cannot open the store {}", path.display())
 }
 
 impl Store for Sqlite {
