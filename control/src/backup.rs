@@ -18,12 +18,12 @@ use crate::{
     files::write_private,
     server::ADMIN_CONFIG,
     state::Tables,
-    store::{Change, Row, location::Location},
+    store::{self, Change, Row, location::Location},
     vault::{self, Vault},
 };
 
 const MAGIC: &[u8] = b"muster backup\n";
-const FORMAT: u32 = 1;
+const FORMAT: u32 = store::FORMAT as u32;
 const DIGEST_LENGTH: usize = 64;
 
 #[derive(Message)]
@@ -138,11 +138,11 @@ impl Backup {
         let generation = tables.counters.get("generation").copied().unwrap_or_default();
         tables.counters.insert("generation", clock::now().0.max(generation + 1));
         let mut changes = as_changes(self.records);
-        changes.extend(tables.changes());
+        changes.extend(tables.take_changes()?);
         store.commit(&changes)
     }
 
-    /// Proves that this version reads every record, and that the key opens the CA.
+    /// Proves that the key opens the CA. Other records that cannot be read travel as they are.
     fn open_tables(&self, key_dir: &Path) -> Result<Tables> {
         let row = |it: &Record| Row {
             kind: it.kind.clone(),

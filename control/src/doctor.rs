@@ -26,7 +26,7 @@ use crate::{
     ca::Ca,
     clock::{self, rfc3339},
     server::{LOCK_FILE, Settings, check_first_start},
-    state::Tables,
+    state::{Tables, quarantine},
     store::location::Location,
     vault::{KEY_FILE, Vault},
 };
@@ -85,6 +85,7 @@ pub async fn examine(settings: &Settings) -> Vec<Finding> {
     let mut findings = vec![state_dir(dir)];
     let (store, tables) = store(settings).await;
     findings.push(store);
+    findings.extend(damaged_records(&tables));
     let (certificates, ca) = certificates(dir, &tables);
     findings.push(certificates);
     findings.push(clock(&tables));
@@ -133,8 +134,9 @@ async fn store(settings: &Settings) -> (Finding, Tables) {
     const CHECK: &str = "store";
     let load = async {
         let location = Location::new(&settings.state_dir, &settings.store)?;
-        let tables = Tables::load(location.snapshot().await?)?;
-        crate::state::nodes::stored_nodes(&tables)?;
+        let mut tables = Tables::load(location.snapshot().await?)?;
+        location.check_writable().await?;
+        quarantine::spread(&mut tables);
         if tables.authorities.is_empty() {
             check_first_start(&settings.state_dir)?;
         }
@@ -153,6 +155,19 @@ async fn store(settings: &Settings) -> (Finding, Tables) {
             (problem(CHECK, format!("{error:#}"), mend), Tables::default())
         }
     }
+}
+
+fn damaged_records(tables: &Tables) -> Vec<Finding> {
+    const MEND: &str = "`muster restore` a backup from before the damage, or stop the server and \
+                        correct that row of the store";
+    let damaged = tables.quarantine.damaged.iter().map(|(record, why)| {
+        problem("store", format!("cannot read the record {record}: {why}"), MEND)
+    });
+    let dependents = tables.quarantine.dependents.iter().map(|record| {
+        let found = format!("the record {record} is quarantined with one that cannot be read");
+        warning("store", found, "mend that one")
+    });
+    damaged.chain(dependents).collect()
 }
 
 fn certificates(dir: &Path, tables: &Tables) -> (Finding, Option<Ca>) {

@@ -145,7 +145,7 @@ fn open(dir: &Path, mut store: Box<dyn Store>) -> anyhow::Result<(Hub, Ca)> {
     let vault = Vault::open(dir, is_new)?;
     if is_new {
         tables.authorities.insert(CA, StoredCa::generate(&vault)?);
-        store.commit(&tables.changes()).context("cannot store the new CA")?;
+        store.commit(&tables.take_changes()?).context("cannot store the new CA")?;
         tables.settle();
     }
     let ca = tables.authorities[CA].open(&vault)?;

@@ -67,7 +67,7 @@ impl State {
 
     pub fn record(&mut self, event: Event) {
         let events = &mut self.tables.events;
-        let number = events.last_key_value().map_or(1, |(_, last)| last.number + 1);
+        let number = events.last_number() + 1;
         match event.alert {
             true => tracing::warn!(action = event.action, by = event.by, "{:?}", event.message),
             false => tracing::info!(action = event.action, by = event.by, "{:?}", event.message),

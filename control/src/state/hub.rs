@@ -1,5 +1,6 @@
 //! The one writer. It owns the state, runs others' closures on it, commits in groups, and answers
-//! only after the commit. Reads see nothing that is not committed.
+//! only after the commit. Reads see nothing that is not committed. A closure whose edits the store
+//! could not read back is undone and refused alone.
 
 use std::{
     sync::mpsc::{self, RecvTimeoutError},
@@ -51,7 +52,14 @@ impl Hub {
         let (jobs, queue) = mpsc::channel();
         let (changed, changes) = watch::channel(0);
         let now = Instant::now();
-        let writer = Writer { state, store, changed, may_plan_at: now, failing_until: now };
+        let writer = Writer {
+            state,
+            store,
+            changed,
+            may_plan_at: now,
+            failing_until: now,
+            unpublished: None,
+        };
         thread::spawn(move || writer.run(&queue));
         Self { jobs, changes }
     }
@@ -112,6 +120,8 @@ struct Writer {
     changed: watch::Sender<u64>,
     may_plan_at: Instant,
     failing_until: Instant,
+    /// How long the newest plan took to make, until it is published.
+    unpublished: Option<Duration>,
 }
 
 impl Writer {
@@ -129,12 +139,18 @@ impl Writer {
             for job in first.into_iter().chain(queue.try_iter().take(LARGEST_BATCH)) {
                 match job {
                     Job::Read(look) => reads.push(look),
-                    Job::Write(change) => answers.extend(change(&mut self.state)),
+                    Job::Write(change) => {
+                        let answer = change(&mut self.state);
+                        let checked = self.check(self.state.replan == super::Replan::Now);
+                        answers.extend(answer.map(|answer| (answer, checked)));
+                    }
                     Job::Stop => stops = true,
                 }
             }
             let committed = self.plan_and_commit();
-            answers.into_iter().for_each(|answer| answer(committed.clone()));
+            for (answer, checked) in answers {
+                answer(checked.and(committed.clone()));
+            }
             reads.into_iter().for_each(|look| look(&self.state));
             if stops {
                 return;
@@ -156,6 +172,27 @@ impl Writer {
         Some(due.max(self.failing_until).saturating_duration_since(now))
     }
 
+    /// Checks the newest edits, together with the plan that follows from them if `may_plan` and
+    /// one is due.
+    fn check(&mut self, may_plan: bool) -> Result<()> {
+        let started = Instant::now();
+        let plans = may_plan && self.idle_time() == Some(Duration::ZERO);
+        if plans {
+            self.state.make_plan();
+        }
+        if let Err(error) = self.state.check_edits() {
+            tracing::error!("a change is refused: {error:#}");
+            // The outlook may be that of a plan which was taken back.
+            self.unpublished = None;
+            self.state.plan_now();
+            return Err(Error::Conflict(format!("nothing is changed: {error:#}")));
+        }
+        if plans {
+            self.unpublished = Some(started.elapsed());
+        }
+        Ok(())
+    }
+
     fn commit(&mut self, changes: &[Change]) -> anyhow::Result<()> {
         let started = Instant::now();
         self.store.commit(changes).inspect_err(|_| _ = METRICS.failed_commits.inc())?;
@@ -164,14 +201,18 @@ impl Writer {
     }
 
     fn plan_and_commit(&mut self) -> Result<()> {
-        let started = Instant::now();
-        let plans = self.idle_time() == Some(Duration::ZERO);
-        if plans {
-            self.state.make_plan();
+        // Only what was planned on the state as it now stands may be published.
+        if self.unpublished.is_some() && self.state.replan != super::Replan::No {
+            self.state.plan_now();
         }
-        let planning = started.elapsed();
+        // A plan that no request called for fails none.
+        if self.check(true).is_err() {
+            METRICS.failed_commits.inc();
+            self.failing_until = Instant::now() + RETRY_COMMIT;
+        }
+        let planning = self.unpublished.take();
 
-        let changes = self.state.tables.changes();
+        let changes = self.state.tables.take_changes()?;
         if !changes.is_empty()
             && let Err(error) = self.commit(&changes)
         {
@@ -182,7 +223,7 @@ impl Writer {
             return Err(Error::Unavailable(why));
         }
         self.state.tables.settle();
-        if plans {
+        if let Some(planning) = planning {
             let started = Instant::now();
             self.state.publish();
             let took = planning + started.elapsed();
@@ -190,7 +231,7 @@ impl Writer {
             let pause = (took * QUICK_PLANNING_PAUSE).min(UNNOTICED).max(took * PLANNING_PAUSE);
             self.may_plan_at = Instant::now() + pause;
         }
-        if plans || !changes.is_empty() {
+        if planning.is_some() || !changes.is_empty() {
             self.changed.send_modify(|count| *count += 1);
         }
         Ok(())

@@ -168,6 +168,7 @@ impl State {
         if let Some(name) = self.node_with_key(&applicant.key) {
             return Ok(name.clone());
         }
+        self.check_not_quarantined(&applicant)?;
         if token.is_empty() {
             let why = "this key is not enrolled, or its node was removed: give a join token";
             return Err(Error::Unauthenticated(why.to_owned()));
@@ -257,6 +258,7 @@ impl State {
         let is_free = |name: &NodeName| {
             !by_lower_name.contains_key(&name.to_lowercase())
                 && !self.intent.resources.machines.contains_key(&**name)
+                && !self.tables.nodes.is_quarantined(name)
         };
         let host = measured.hostname.split('.').next().unwrap_or_default();
         let own = host.parse().ok().filter(|_| !STOCK_HOSTNAMES.contains(&host));

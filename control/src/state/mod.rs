@@ -8,6 +8,9 @@ mod journal;
 pub mod nodes;
 mod packed_facts;
 pub mod publish;
+pub mod quarantine;
+mod record;
+mod secret_inputs;
 pub mod secrets;
 mod services;
 pub mod sessions;
@@ -69,7 +72,12 @@ enum Replan {
 }
 
 impl State {
-    pub fn new(tables: Tables, vault: Arc<Vault>, ca_fingerprint: String) -> anyhow::Result<Self> {
+    pub fn new(
+        mut tables: Tables,
+        vault: Arc<Vault>,
+        ca_fingerprint: String,
+    ) -> anyhow::Result<Self> {
+        let nodes = quarantine::spread(&mut tables);
         let mut state = Self {
             intent: tables.intent()?,
             plan: tables.plan()?,
@@ -91,7 +99,9 @@ impl State {
             rendered: publish::Cache::default(),
             replan: Replan::Now,
         };
-        state.load_inventory()?;
+        state.load_inventory(nodes);
+        state.alert_of_quarantine();
+        state.tables.check()?;
         Ok(state)
     }
 
@@ -111,6 +121,7 @@ impl State {
             self.take_declarations();
         }
         self.settle_cluster_secrets();
+        self.drop_old_secret_inputs(&old);
         self.plan_now();
     }
 
@@ -170,14 +181,24 @@ impl State {
         }
     }
 
+    /// Takes back the edits since the last check, if the store may not take them.
+    fn check_edits(&mut self) -> anyhow::Result<()> {
+        self.tables.check().inspect_err(|_| self.follow_tables())
+    }
+
     /// Goes back to the last commit. Agents whose reports were lost are cut off, and so send
     /// them again.
     fn roll_back(&mut self) {
-        const WAS_LOADED: &str = "what was committed can be read";
         self.tables.roll_back();
+        self.follow_tables();
+    }
+
+    fn follow_tables(&mut self) {
+        const WAS_LOADED: &str = "what was checked can be read";
         self.intent = self.tables.intent().expect(WAS_LOADED);
         self.plan = self.tables.plan().expect(WAS_LOADED);
-        self.load_inventory().expect(WAS_LOADED);
+        let nodes = nodes::stored_nodes(&self.tables).into_iter();
+        self.load_inventory(nodes.map(|node| node.expect(WAS_LOADED)).collect());
         self.outlook.clusters.retain(|name, _| self.plan.clusters.contains_key(name));
         self.rendered = publish::Cache::default();
         self.plan_soon();

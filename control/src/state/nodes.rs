@@ -13,7 +13,10 @@ use muster_plan::{
 use muster_proto::v1::Facts;
 use serde::{Deserialize, Serialize};
 
-use super::{State, Tables, events::Event, identity::Identifiers, packed_facts::PackedFacts};
+use super::{
+    State, Tables, events::Event, identity::Identifiers, packed_facts::PackedFacts,
+    quarantine::RecordId,
+};
 use crate::{
     clock,
     error::{Error, Result},
@@ -70,17 +73,24 @@ impl Measured {
     }
 }
 
+/// A node as its stored facts give it, or else the record that is at fault and why.
+type StoredNode = Result<(NodeName, inventory::Node), (RecordId, String)>;
+
 /// On every core, because unpacking the facts is most of a large server's start.
-pub fn stored_nodes(tables: &Tables) -> anyhow::Result<Vec<(NodeName, inventory::Node)>> {
-    let read = |key: &String| {
-        let unreadable = || format!("cannot read the stored facts of {key}");
-        let packed = tables.observed_facts.get(key).with_context(unreadable)?;
-        let observed = packed.hardware().with_context(unreadable)?;
+pub(super) fn stored_nodes(tables: &Tables) -> Vec<StoredNode> {
+    let read = |key: &String| -> StoredNode {
+        let blame = |kind| move |why: anyhow::Error| (RecordId::new(kind, key), format!("{why:#}"));
+        let name = key.parse().context("its key does not fit it").map_err(blame("nodes"))?;
+        let packed = tables.observed_facts.get(key).context("it is missing");
+        let packed = packed.map_err(blame("observed_facts"))?;
+        let observed = packed.hardware().map_err(blame("observed_facts"))?;
         let accepted = match tables.accepted_facts.get(key) {
             Some(same) if same == packed => Some(observed.clone()),
-            other => other.map(PackedFacts::hardware).transpose().with_context(unreadable)?,
+            other => {
+                other.map(PackedFacts::hardware).transpose().map_err(blame("accepted_facts"))?
+            }
         };
-        Ok((key.parse()?, inventory::Node { observed, accepted, ..Default::default() }))
+        Ok((name, inventory::Node { observed, accepted, ..Default::default() }))
     };
     let keys = Vec::from_iter(tables.nodes.keys());
     let share = keys.len() / thread::available_parallelism().map_or(1, usize::from) + 1;
@@ -116,17 +126,16 @@ impl State {
         }
     }
 
-    pub(super) fn load_inventory(&mut self) -> anyhow::Result<()> {
+    pub(super) fn load_inventory(&mut self, nodes: Vec<(NodeName, inventory::Node)>) {
         let mut old = std::mem::take(&mut self.inventory);
         self.index = Default::default();
-        for (name, mut node) in stored_nodes(&self.tables)? {
+        for (name, mut node) in nodes {
             node.progress = old.remove(&name).and_then(|node| node.progress);
             self.index.add(&name, &self.tables.nodes[&*name]);
             self.inventory.insert(name, node);
         }
         self.sessions.retain(|name, _| self.inventory.contains_key(name));
         self.take_declarations();
-        Ok(())
     }
 
     /// Brings the inventory in line with the node's record and its declaration.
@@ -146,7 +155,10 @@ impl State {
         node.conditions = record.conditions.clone();
         (node.boot_id, node.mended) = (record.boot_id.clone(), record.mended);
         node.accepted_at = record.accepted_at;
-        node.drained_by_admin = record.drained_by_admin.clone();
+        let quarantined = self.tables.quarantine.members.get(name);
+        let quarantined =
+            quarantined.map(|cluster| format!("its cluster {cluster} is quarantined"));
+        node.drained_by_admin = record.drained_by_admin.clone().or(quarantined);
         node.drift =
             node.accepted.as_ref().map(|it| it.differences(&node.observed)).unwrap_or_default();
         self.plan_soon();

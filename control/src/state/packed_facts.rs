@@ -7,7 +7,7 @@ use muster_plan::hardware::Hardware;
 use muster_proto::v1::Facts;
 use prost::Message;
 
-use super::table::Record;
+use super::record::Record;
 use crate::facts;
 
 #[derive(Clone, PartialEq)]
@@ -28,11 +28,11 @@ impl PackedFacts {
 }
 
 impl Record for PackedFacts {
-    fn encode(&self) -> Vec<u8> {
-        self.0.to_vec()
+    fn encode(&self) -> anyhow::Result<Vec<u8>> {
+        Ok(self.0.to_vec())
     }
 
-    fn decode(bytes: Vec<u8>) -> anyhow::Result<Self> {
+    fn decode(bytes: &[u8]) -> anyhow::Result<Self> {
         Ok(Self(bytes.into()))
     }
 }

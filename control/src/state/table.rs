@@ -1,35 +1,34 @@
-//! A map that remembers what changed since the last commit, and can take it back.
+//! A map that remembers what changed since the last check and the last commit, and can go back to
+//! either.
 
-use std::{collections::BTreeMap, ops::Deref};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ops::Deref,
+};
 
-use serde::{Serialize, de::DeserializeOwned};
+use anyhow::{Context, ensure};
 
+use super::record::Record;
 use crate::store::Change;
-
-pub trait Record: Clone {
-    fn encode(&self) -> Vec<u8>;
-    fn decode(bytes: Vec<u8>) -> anyhow::Result<Self>;
-}
-
-impl<T: Clone + Serialize + DeserializeOwned> Record for T {
-    fn encode(&self) -> Vec<u8> {
-        serde_json::to_vec(self).expect("stored maps have text keys")
-    }
-
-    fn decode(bytes: Vec<u8>) -> anyhow::Result<Self> {
-        Ok(serde_json::from_slice(&bytes)?)
-    }
-}
 
 pub struct Table<V> {
     rows: BTreeMap<String, V>,
-    /// What each changed key held at the last commit.
+    /// What each key that changed since the last check held then.
+    checked: BTreeMap<String, Option<V>>,
+    /// What each key that changed before the last check held at the last commit.
     committed: BTreeMap<String, Option<V>>,
+    /// Keys whose stored records are not in `rows`, and are never written.
+    quarantined: BTreeSet<String>,
 }
 
 impl<V> Default for Table<V> {
     fn default() -> Self {
-        Self { rows: BTreeMap::new(), committed: BTreeMap::new() }
+        Self {
+            rows: BTreeMap::new(),
+            checked: BTreeMap::new(),
+            committed: BTreeMap::new(),
+            quarantined: BTreeSet::new(),
+        }
     }
 }
 
@@ -44,7 +43,7 @@ impl<V> Deref for Table<V> {
 impl<V: Record> Table<V> {
     pub fn insert(&mut self, key: &str, value: V) {
         let old = self.rows.insert(key.to_owned(), value);
-        self.committed.entry(key.to_owned()).or_insert(old);
+        self.checked.entry(key.to_owned()).or_insert(old);
     }
 
     /// Inserts, unless that would change nothing.
@@ -74,30 +73,75 @@ impl<V: Record> Table<V> {
 
     pub fn edit(&mut self, key: &str) -> Option<&mut V> {
         let value = self.rows.get_mut(key)?;
-        self.committed.entry(key.to_owned()).or_insert_with(|| Some(value.clone()));
+        self.checked.entry(key.to_owned()).or_insert_with(|| Some(value.clone()));
         Some(value)
     }
 
     pub fn remove(&mut self, key: &str) -> bool {
         let Some((key, old)) = self.rows.remove_entry(key) else { return false };
-        self.committed.entry(key).or_insert(Some(old));
+        self.checked.entry(key).or_insert(Some(old));
         true
     }
 
     pub fn retain(&mut self, mut keep: impl FnMut(&str, &V) -> bool) {
         for (key, old) in self.rows.extract_if(.., |key, value| !keep(key, value)) {
-            self.committed.entry(key).or_insert(Some(old));
+            self.checked.entry(key).or_insert(Some(old));
         }
     }
 
-    pub(super) fn load(&mut self, key: String, value: Vec<u8>) -> anyhow::Result<()> {
-        self.rows.insert(key, V::decode(value)?);
+    pub fn is_quarantined(&self, key: &str) -> bool {
+        self.quarantined.contains(key)
+    }
+
+    /// In a table whose keys are padded numbers, the highest that a record has, in sight or not.
+    pub fn last_number(&self) -> u64 {
+        let keys = self.rows.keys().next_back().into_iter().chain(&self.quarantined);
+        keys.filter_map(|key| key.parse().ok()).max().unwrap_or(0)
+    }
+
+    pub(super) fn load(&mut self, key: &str, value: &[u8]) -> anyhow::Result<()> {
+        self.rows.insert(key.to_owned(), V::decode(value)?);
         Ok(())
     }
 
-    pub(super) fn changes(&self, kind: &'static str) -> impl Iterator<Item = Change> {
-        let value = |key| self.rows.get(key).map(V::encode);
-        self.committed.keys().map(move |key| Change { kind, key: key.clone(), value: value(key) })
+    /// Takes the record out of sight, and leaves it in the store. Says whether it was in sight.
+    pub(super) fn quarantine(&mut self, key: &str) -> bool {
+        self.quarantined.insert(key.to_owned());
+        self.rows.remove(key).is_some()
+    }
+
+    /// Keeps the edits of quarantined keys in memory only.
+    pub(super) fn spare_quarantined(&mut self) {
+        self.checked.retain(|key, _| !self.quarantined.contains(key));
+    }
+
+    /// Encodes what changed since the last check, and proves that a start could read it.
+    pub(super) fn check(&self, kind: &'static str, into: &mut Vec<Change>) -> anyhow::Result<()> {
+        for key in self.checked.keys() {
+            ensure!(
+                !self.is_quarantined(key),
+                "the stored record {kind}/{key} is quarantined: see `muster doctor` on the server"
+            );
+            let encode = |value: &V| {
+                let bytes = value.encode()?;
+                V::decode(&bytes).map(|_| bytes)
+            };
+            let value = self.rows.get(key).map(encode).transpose();
+            let value =
+                value.with_context(|| format!("the store could not read {kind}/{key} back"))?;
+            into.push(Change { kind, key: key.clone(), value });
+        }
+        Ok(())
+    }
+
+    pub(super) fn pass_check(&mut self) {
+        for (key, old) in std::mem::take(&mut self.checked) {
+            self.committed.entry(key).or_insert(old);
+        }
+    }
+
+    pub(super) fn undo_unchecked(&mut self) {
+        restore(&mut self.rows, &mut self.checked);
     }
 
     pub(super) fn settle(&mut self) {
@@ -105,11 +149,16 @@ impl<V: Record> Table<V> {
     }
 
     pub(super) fn roll_back(&mut self) {
-        for (key, old) in std::mem::take(&mut self.committed) {
-            match old {
-                Some(old) => self.rows.insert(key, old),
-                None => self.rows.remove(&key),
-            };
-        }
+        self.undo_unchecked();
+        restore(&mut self.rows, &mut self.committed);
+    }
+}
+
+fn restore<V>(rows: &mut BTreeMap<String, V>, earlier: &mut BTreeMap<String, Option<V>>) {
+    for (key, old) in std::mem::take(earlier) {
+        match old {
+            Some(old) => rows.insert(key, old),
+            None => rows.remove(&key),
+        };
     }
 }

@@ -1,8 +1,8 @@
 //! Everything that is stored. A table's name and its values' keys are part of the stored format.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
-use anyhow::{Context, bail};
+use anyhow::bail;
 use muster_plan::{
     intent::{Deployment, Intent},
     planner::{ClusterPlan, Plan, Release},
@@ -14,6 +14,7 @@ use super::{
     events::Event,
     nodes::NodeRecord,
     packed_facts::PackedFacts,
+    quarantine::{Quarantine, RecordId},
     secrets::{ClusterSecrets, Secret},
     table::Table,
 };
@@ -25,23 +26,59 @@ use crate::{
 macro_rules! tables {
     ($($(#[$doc:meta])* $name:ident: $value:ty,)*) => {
         #[derive(Default)]
-        pub struct Tables { $($(#[$doc])* pub $name: Table<$value>,)* }
+        pub struct Tables {
+            $($(#[$doc])* pub $name: Table<$value>,)*
+            pub quarantine: Quarantine,
+            /// What passed a check and waits for the commit, by kind and key.
+            pending: BTreeMap<(&'static str, String), Option<Vec<u8>>>,
+        }
 
         impl Tables {
+            /// Quarantines each record that it cannot read, but for the CA: nothing works without it.
             pub fn load(rows: Vec<Row>) -> anyhow::Result<Self> {
                 let mut tables = Self::default();
                 for Row { kind, key, value } in rows {
-                    match kind.as_str() {
-                        $(stringify!($name) => tables.$name.load(key.clone(), value),)*
+                    let loaded = match kind.as_str() {
+                        $(stringify!($name) => tables.$name.load(&key, &value),)*
                         _ => bail!("a newer Muster wrote the store: it holds `{kind}`"),
+                    };
+                    match loaded {
+                        Err(why) if kind == "authorities" => {
+                            bail!("cannot read the stored record {kind}/{key}: {why:#}")
+                        }
+                        Err(why) => tables.set_damaged(RecordId { kind, key }, format!("{why:#}")),
+                        Ok(()) => {}
                     }
-                    .with_context(|| format!("cannot read the stored record {kind}/{key}"))?;
                 }
                 Ok(tables)
             }
 
-            pub fn changes(&self) -> Vec<Change> {
-                std::iter::empty()$(.chain(self.$name.changes(stringify!($name))))*.collect()
+            /// Says whether the record was in sight.
+            pub(super) fn hide(&mut self, record: &RecordId) -> bool {
+                match record.kind.as_str() {
+                    $(stringify!($name) => self.$name.quarantine(&record.key),)*
+                    kind => unreachable!("there is no table {kind}"),
+                }
+            }
+
+            /// Readies the edits since the last check for the commit, or takes all of them back if
+            /// one could not be read again or would overwrite a quarantined record.
+            pub fn check(&mut self) -> anyhow::Result<()> {
+                // Nobody asks for these edits, so a refusal would only stop the server's own work.
+                self.counters.spare_quarantined();
+                self.from_git.spare_quarantined();
+                let mut changes = Vec::new();
+                let checked =
+                    Ok(())$(.and_then(|()| self.$name.check(stringify!($name), &mut changes)))*;
+                if checked.is_err() {
+                    $(self.$name.undo_unchecked();)*
+                    return checked;
+                }
+                $(self.$name.pass_check();)*
+                for Change { kind, key, value } in changes {
+                    self.pending.insert((kind, key), value);
+                }
+                Ok(())
             }
 
             pub fn settle(&mut self) {
@@ -49,6 +86,7 @@ macro_rules! tables {
             }
 
             pub fn roll_back(&mut self) {
+                self.pending.clear();
                 $(self.$name.roll_back();)*
             }
         }
@@ -81,15 +119,20 @@ tables! {
     events: Event,
 }
 
-const GENERATION: &str = "generation";
+pub(super) const GENERATION: &str = "generation";
 
-fn named<V: Clone, K: std::str::FromStr + Ord>(
-    table: &Table<V>,
-) -> Result<std::collections::BTreeMap<K, V>, K::Err> {
+fn named<V: Clone, K: std::str::FromStr + Ord>(table: &Table<V>) -> Result<BTreeMap<K, V>, K::Err> {
     table.iter().map(|(key, value)| Ok((key.parse()?, value.clone()))).collect()
 }
 
 impl Tables {
+    /// The next commit. Follow it with `settle` or `roll_back`.
+    pub fn take_changes(&mut self) -> anyhow::Result<Vec<Change>> {
+        self.check()?;
+        let pending = std::mem::take(&mut self.pending).into_iter();
+        Ok(pending.map(|((kind, key), value)| Change { kind, key, value }).collect())
+    }
+
     pub(super) fn intent(&self) -> anyhow::Result<Intent> {
         let mut intent = Intent {
             profile_versions: named(&self.profile_versions)?,
