@@ -16,6 +16,8 @@ use tempfile::TempDir;
 use crate::control::{checked, free_port, wait_for};
 
 pub const PASSWORD: &str = "never-in-a-log";
+/// Its certificate also has this name, which passes for another host's.
+pub const REMOTE_NAME: &str = "db.test";
 
 pub struct Postgres {
     pub port: u16,
@@ -25,8 +27,28 @@ pub struct Postgres {
 
 impl Postgres {
     pub fn start() -> Self {
+        let mut postgres = Self::without_data();
+        let arguments =
+            "-D data -U muster -A scram-sha-256 --pwfile password -E UTF8 --no-locale -N";
+        checked(postgres.program("initdb").args(arguments.split(' ')));
+        postgres.resume();
+        postgres
+    }
+
+    /// A streaming replica of this one, which answers reads.
+    pub fn hot_standby(&self) -> Self {
+        let mut standby = Self::without_data();
+        let mut copy = standby.program("pg_basebackup");
+        copy.args("-D data --write-recovery-conf --checkpoint fast --no-sync -d".split(' '));
+        checked(copy.arg(self.url("postgres")));
+        standby.resume();
+        standby
+    }
+
+    fn without_data() -> Self {
         let dir = TempDir::with_prefix("muster-postgres-").unwrap();
-        let tls = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
+        let names = ["127.0.0.1", REMOTE_NAME].map(str::to_owned);
+        let tls = rcgen::generate_simple_self_signed(names).unwrap();
         let files = [
             ("password", PASSWORD.to_owned()),
             ("ca.pem", tls.cert.pem()),
@@ -39,12 +61,7 @@ impl Postgres {
             fs::set_permissions(&path, fs::Permissions::from_mode(0o600)).unwrap();
             chown(path, Some(account().uid.as_raw()), None).unwrap();
         }
-        let mut postgres = Self { port: free_port(), server: None, dir };
-        let arguments =
-            "-D data -U muster -A scram-sha-256 --pwfile password -E UTF8 --no-locale -N";
-        checked(postgres.program("initdb").args(arguments.split(' ')));
-        postgres.resume();
-        postgres
+        Self { port: free_port(), server: None, dir }
     }
 
     pub fn resume(&mut self) {

@@ -1,10 +1,14 @@
 //! The control plane under load, in failure and in recovery.
 
 mod backup;
+mod damage;
+mod database;
 mod failover;
 mod faults;
 mod format;
+mod limits;
 mod monitoring;
+mod releases;
 mod session;
 mod starvation;
 mod store;
@@ -26,6 +30,11 @@ async fn form_cluster(server: &Server, mut fleet: Fleet) -> Fleet {
     server.apply(CLUSTER);
     server.wait_for_state("big", "ready");
     fleet
+}
+
+/// A JSON list in a list, and so on.
+fn nested(depth: usize) -> String {
+    "[".repeat(depth) + &"]".repeat(depth)
 }
 
 fn daemon_starts(fleet: &Fleet) -> Vec<usize> {
