@@ -1,18 +1,17 @@
 //! The way in for every change of intent: seal its secrets, describe it, and commit it unless it
 //! is a dry run.
 
-use std::{cell::LazyCell, collections::BTreeSet, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use muster_hostlist::fold;
 use muster_plan::{
     intent::{Intent, Stamp, form},
     names::Name,
-    planner::{self, Preview},
     resources::{self, InputType, Kind, Resource, ResourceId, plain_text, secret_reference},
 };
 use muster_proto::v1::{Changes, ClusterEffect, ResourceChange};
 
-use super::{Caller, clusters};
+use super::{Caller, clusters, effects, preview_token::PreviewToken};
 use crate::{
     clock,
     error::{Error, Result},
@@ -27,6 +26,10 @@ pub struct Change<'a> {
     /// What the request named. Each is reported, changed or not.
     pub named: Vec<ResourceId>,
     pub secrets: Vec<NewSecret>,
+    /// Of the dry run that the caller saw. Empty if there was none.
+    pub preview_token: String,
+    /// The caller agrees to lose what leaving diskless machines hold.
+    pub discard_data: bool,
 }
 
 pub struct NewSecret {
@@ -42,7 +45,14 @@ pub fn diff(old: &str, new: &str, name: &str) -> String {
 
 impl<'a> Change<'a> {
     pub fn new(state: &State, caller: &'a Caller) -> Self {
-        Self { caller, intent: state.intent.clone(), named: Vec::new(), secrets: Vec::new() }
+        Self {
+            caller,
+            intent: state.intent.clone(),
+            named: Vec::new(),
+            secrets: Vec::new(),
+            preview_token: String::new(),
+            discard_data: false,
+        }
     }
 
     pub fn stamp(&self) -> Stamp {
@@ -83,9 +93,16 @@ impl<'a> Change<'a> {
 
     pub fn finish(self, state: &mut State, dry_run: bool) -> Result<Changes> {
         state.check_database_passwords(&self.intent)?;
-        let resources = self.named.iter().map(|id| self.describe(state, id));
+        let mut token = PreviewToken::default();
+        let resources = self.named.iter().map(|id| self.describe(state, id, &mut token));
         let resources: Vec<_> = resources.collect::<Result<_>>()?;
-        let changes = Changes { clusters: self.effects(state), resources, dry_run };
+        let clusters = effects::of(state, &self, &mut token);
+        token.check(&self.preview_token, "what this would do")?;
+        if !dry_run {
+            self.check_consent(&clusters)?;
+        }
+        let preview_token = if dry_run { token.to_string() } else { String::new() };
+        let changes = Changes { clusters, resources, dry_run, preview_token };
         if dry_run || self.intent == state.intent && self.secrets.is_empty() {
             return Ok(changes);
         }
@@ -100,18 +117,51 @@ impl<'a> Change<'a> {
                 state.record(event.by(&self.caller.name));
             }
         }
+        for effect in changes.clusters.iter().filter(|effect| effect.needs_consent) {
+            let name: Name = effect.name.parse()?;
+            let event = state.cluster_event(&name, "cluster.data_discarded", effects::loss(effect));
+            // A git branch cannot be asked, so its admins are told.
+            let alert = self.caller.name == git::AUTHOR;
+            state.record(Event { alert, ..event.by(&self.caller.name) });
+        }
         Ok(changes)
     }
 
-    fn describe(&self, state: &State, id: &ResourceId) -> Result<ResourceChange> {
+    fn check_consent(&self, effects: &[ClusterEffect]) -> Result<()> {
+        let is_given = self.discard_data || !self.preview_token.is_empty();
+        match effects.iter().find(|effect| effect.needs_consent && !is_given) {
+            Some(effect) => Err(Error::Conflict(format!(
+                "{}. Copy what is needed first, then preview the change and apply that, or give \
+                 --yes (`discard_data` in the API)",
+                effects::loss(effect)
+            ))),
+            None => Ok(()),
+        }
+    }
+
+    fn describe(
+        &self,
+        state: &State,
+        id: &ResourceId,
+        token: &mut PreviewToken,
+    ) -> Result<ResourceChange> {
         let (old, new) = (state.intent.resources.get(id), self.intent.resources.get(id));
         let (old_text, new_text) =
             (manifest::to_yaml(old.clone())?, manifest::to_yaml(new.clone())?);
+        token.add([&old_text, &new_text]);
         let mut diff = diff(&old_text, &new_text, &id.to_string());
         let is_gits = state.git.is_some() && state.tables.from_git.contains_key(&id.to_string());
         if !diff.is_empty() && is_gits && self.caller.name != git::AUTHOR {
             let why = format!("{id} follows a git branch, which would undo this: change it there");
             return Err(Error::Conflict(why));
+        }
+        if let Some(Resource::Cluster(spec)) = &old {
+            let before = &state.intent.deployments[&spec.name];
+            token.add((&before.id, before.current().number));
+        }
+        if let Some(Resource::Cluster(spec)) = &new {
+            let after = &self.intent.deployments[&spec.name];
+            token.add((after.current().profile_version, &after.profile, &after.replacing));
         }
         if let Some(Resource::Cluster(spec)) = &new
             && let Some(before) = state.intent.deployments.get(&spec.name)
@@ -135,42 +185,7 @@ impl<'a> Change<'a> {
             _ => "updated",
         };
         let (kind, name) = (id.kind.to_string(), id.name.clone());
-        Ok(ResourceChange { kind, name, action: action.to_owned(), diff })
-    }
-
-    fn effects(&self, state: &State) -> Vec<ClusterEffect> {
-        if self.intent == state.intent {
-            return Vec::new();
-        }
-        let mut previews = planner::preview(state.world(&self.intent), &state.plan);
-        let mut before = planner::preview(state.world(&state.intent), &state.plan);
-        previews.retain(|name, _| self.caller.sees(name, self.intent.deployments[name].project()));
-        let effects = previews.into_iter().filter_map(|(name, new)| {
-            let old = before.remove(&name).unwrap_or_default();
-            let is_named = self.named.contains(&ResourceId::new(Kind::Cluster, &name));
-            (old != new || is_named).then(|| effect(state, &name, old, new))
-        });
-        effects.collect()
-    }
-}
-
-fn effect(state: &State, name: &Name, old: Preview, new: Preview) -> ClusterEffect {
-    let files = |preview: &Preview| {
-        preview.blueprint.as_ref().map(|it| clusters::config_files(state, it)).unwrap_or_default()
-    };
-    let (old_files, new_files) = (LazyCell::new(|| files(&old)), files(&new));
-    let config_diff = new_files.iter().map(|file| {
-        let before = old_files.iter().find(|it| it.path == file.path);
-        diff(before.map_or("", |it| &it.content), &file.content, &file.path)
-    });
-    let [old_members, new_members] = [&old.members, &new.members].map(BTreeSet::from_iter);
-    ClusterEffect {
-        name: name.to_string(),
-        config_diff: config_diff.collect(),
-        joining: fold(new_members.difference(&old_members)),
-        leaving: fold(old_members.difference(&new_members)),
-        waits_for: new.waits,
-        shortage: new.shortage,
+        Ok(ResourceChange { kind, name, action: action.to_owned(), diff, protected: false })
     }
 }
 

@@ -3,15 +3,16 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use muster_plan::{
-    intent::form,
+    intent::{Deployment, form},
     inventory::name_jobs,
     names::{Name, NodeName},
-    resources::{self, Kind, ResourceId, Role},
+    resources::{self, InputType, Kind, Profile, ResourceId, Role, secret_reference},
 };
 use muster_proto::v1::{
     Changes, CreateClusterRequest, DeleteClusterRequest, RollBackClusterRequest,
     UpdateClusterRequest,
 };
+use serde_json::Value;
 
 use super::{Caller, change::Change, clusters::find, optional, profiles};
 use crate::{
@@ -19,8 +20,15 @@ use crate::{
     state::{State, credentials::Scope},
 };
 
-fn change_of<'a>(state: &State, caller: &'a Caller, name: &Name) -> Change<'a> {
-    Change { named: vec![ResourceId::new(Kind::Cluster, name)], ..Change::new(state, caller) }
+fn change_of<'a>(
+    state: &State,
+    caller: &'a Caller,
+    name: &Name,
+    preview_token: String,
+    discard_data: bool,
+) -> Change<'a> {
+    let named = vec![ResourceId::new(Kind::Cluster, name)];
+    Change { named, preview_token, discard_data, ..Change::new(state, caller) }
 }
 
 /// Puts typed inputs over the ones that `spec` has, and makes that the cluster's next revision.
@@ -49,9 +57,55 @@ fn revise(
         return Err(Error::Invalid(format!("{why}: add --unset {dropped}")));
     }
     spec.inputs.extend(typed.into_iter().map(|(key, text)| (key, text.into())));
-    change.seal_inputs(state, &mut spec, profile)?;
     let stamp = change.stamp();
-    Ok(change.intent.revise(&spec, version, &stamp)?)
+    if change.caller.is_admin() {
+        change.seal_inputs(state, &mut spec, profile)?;
+        return Ok(change.intent.revise(&spec, version, &stamp)?);
+    }
+    // A secret can be checked only before it is sealed.
+    let old = state.intent.deployments.get(&spec.name).map(Arc::as_ref);
+    (state.intent.check_member(&spec, version, old))
+        .and_then(|()| check_secrets(state, &spec, profile, old))
+        .map_err(|why| Error::Invalid(format!("Cluster {}: {why}", spec.name)))?;
+    change.seal_inputs(state, &mut spec, profile)?;
+    Ok(change.intent.revise_as_member(&spec, version, &stamp)?)
+}
+
+/// A member may bring back the cluster's own secrets, and name no other: through an input that
+/// sets `files`, they would get to read it.
+fn check_secrets(
+    state: &State,
+    spec: &resources::Cluster,
+    profile: &Profile,
+    old: Option<&Deployment>,
+) -> Result<(), String> {
+    let fields = form::fields(profile);
+    for (key, value) in form::accept(profile, &spec.inputs)? {
+        let field = form::find(&fields, &key)?;
+        let is_kept = old.is_some_and(|old| old.current().spec.inputs.get(&key) == Some(&value));
+        let is_allowed = match (field.value_type, &field.input.sets) {
+            (InputType::Secret, _) => secret_reference(&value).is_none_or(|name| {
+                let secret = state.tables.secrets.get(&*name);
+                secret.is_none_or(|secret| secret.cluster.as_ref() == Some(&spec.name))
+            }),
+            (_, Some(sets)) if sets.split('.').next() == Some("files") => {
+                !sets.ends_with(".secret") && !names_secret(&value)
+            }
+            _ => true,
+        };
+        if !is_kept && !is_allowed {
+            return Err(format!("input `{key}`: only an admin can name a stored secret"));
+        }
+    }
+    Ok(())
+}
+
+fn names_secret(value: &Value) -> bool {
+    match value {
+        Value::Object(keys) => keys.contains_key("secret") || keys.values().any(names_secret),
+        Value::Array(items) => items.iter().any(names_secret),
+        _ => false,
+    }
 }
 
 pub fn create(
@@ -73,12 +127,13 @@ pub fn create(
     if state.intent.deployments.contains_key(&name) {
         return Err(Error::Exists(format!("the cluster name {name} is taken")));
     }
-    let mut change = change_of(state, caller, &name);
+    let mut change = change_of(state, caller, &name, request.preview_token, false);
     let spec = resources::Cluster {
         name,
         profile: request.profile.parse()?,
         profile_version: request.profile_version,
         project,
+        protected: false,
         inputs: BTreeMap::new(),
         users: Vec::new(),
         auth_domain: None,
@@ -97,18 +152,32 @@ pub fn update(
     let current = deployment.current();
     let mut spec = resources::Cluster::clone(&current.spec);
     let other_profile = optional(&request.profile)?.filter(|profile| *profile != spec.profile);
-    // Trading a machine should not bring a new profile version with it.
-    let only_replaces = !request.replace.is_empty() && request.inputs.is_empty() && !request.unpin;
-    let keeps_version = (request.keep_version || only_replaces)
-        && other_profile.is_none()
-        && request.profile_version.is_none();
+    let asks_to_move =
+        request.unpin || request.profile_version.is_some() || other_profile.is_some();
+    let sets_inputs = !request.inputs.is_empty() || !request.unset.is_empty();
+    // Trading a machine or protecting the cluster should not bring a new profile version with it.
+    let only_tends =
+        request.inputs.is_empty() && (!request.replace.is_empty() || request.protected.is_some());
+    // Nor should a member's resize bring back the version that an admin took the cluster off.
+    let (newest, _) = state.intent.profile(&spec.profile, None).map_err(Error::NotFound)?;
+    let is_barred = !caller.is_admin() && deployment.authority.bars(&spec.profile, newest);
+    let keeps_version =
+        (request.keep_version && other_profile.is_none() && request.profile_version.is_none())
+            || !asks_to_move && (only_tends || sets_inputs && is_barred);
     let is_pinned = !request.unpin && other_profile.is_none();
     spec.profile_version = request.profile_version.or(spec.profile_version.filter(|_| is_pinned));
     spec.profile = other_profile.unwrap_or(spec.profile);
+    spec.protected = request.protected.unwrap_or(spec.protected);
 
-    let mut change = change_of(state, caller, name);
+    let mut change = change_of(state, caller, name, request.preview_token, request.discard_data);
     let version = keeps_version.then_some(current.profile_version);
     revise(state, &mut change, spec, version, request.inputs, &request.unset)?;
+    if caller.is_admin() {
+        // What an admin asks for is the admin's, even if a member asked first.
+        let authority = change.intent.authority_mut(name);
+        authority.pinned_by_member &= request.profile_version.is_none();
+        authority.protected_by_member &= request.protected.is_none();
+    }
     let replaced = replaceable(state, name, &request.replace)?;
     if !replaced.is_empty() {
         let deployment = change.intent.deployments.get_mut(name).expect("it was just revised");
@@ -145,9 +214,22 @@ pub fn roll_back(
             None => format!("{name} has no earlier revision"),
         })
     })?;
-    let mut change = change_of(state, caller, name);
-    let stamp = change.stamp();
-    change.intent.revise(&revision.spec, Some(revision.profile_version), &stamp)?;
+    let mut change = change_of(state, caller, name, request.preview_token, request.discard_data);
+    let current = deployment.current();
+    if caller.is_admin() {
+        let protected = current.spec.protected;
+        let spec = resources::Cluster { protected, ..resources::Cluster::clone(&revision.spec) };
+        let stamp = change.stamp();
+        change.intent.revise(&spec, Some(revision.profile_version), &stamp)?;
+    } else {
+        let (_, profile) =
+            profiles::find(state, caller, &current.spec.profile, Some(current.profile_version))?;
+        let inputs = form::accept(profile, &revision.spec.inputs).map_err(|why| {
+            Error::Invalid(format!("the inputs of revision {wanted} no longer suit {name}: {why}"))
+        })?;
+        let spec = resources::Cluster { inputs, ..resources::Cluster::clone(&current.spec) };
+        revise(state, &mut change, spec, Some(current.profile_version), BTreeMap::new(), &[])?;
+    }
     change.finish(state, request.dry_run)
 }
 
@@ -158,11 +240,12 @@ pub fn delete(
 ) -> Result<Changes> {
     let (name, _) = find(state, caller, &request.name)?;
     muster_plan::services::check::deletion(&state.intent, name).map_err(Error::Conflict)?;
+    let mut change = change_of(state, caller, name, request.preview_token, request.discard_data);
+    let now = crate::clock::now();
+    change.intent.delete_cluster(name, now, request.force).map_err(Error::Conflict)?;
     let jobs = state.reports.get(name).and_then(|report| name_jobs(report.jobs.iter()));
     if let Some(jobs) = jobs.filter(|_| !request.force && !request.dry_run) {
         return Err(Error::Conflict(format!("{name} is running {jobs}; --force cancels them")));
     }
-    let mut change = change_of(state, caller, name);
-    change.intent.delete_cluster(name, crate::clock::now(), request.force);
     change.finish(state, request.dry_run)
 }

@@ -75,6 +75,11 @@ fn summary(
         waiting_for: texts(shortage.chain(&outlook.waits).chain(hook_error)),
         notes: outlook.notes.clone(),
         managed_by_git: is_managed_by_git(state, Kind::Cluster, name),
+        protected: current.spec.protected,
+        profile_version_retired: state
+            .intent
+            .is_retired(&current.spec.profile, current.profile_version),
+        login_uid: deployment.login_uid,
     })
 }
 
@@ -170,6 +175,9 @@ pub fn changes(old: Option<&Revision>, new: &Revision) -> Vec<String> {
         changes.push(
             if new.spec.profile_version.is_some() { "pinned" } else { "unpinned" }.to_owned(),
         );
+    }
+    if old.is_some_and(|old| old.spec.protected) != new.spec.protected {
+        changes.push(if new.spec.protected { "protected" } else { "unprotected" }.to_owned());
     }
     changes
 }

@@ -6,10 +6,13 @@ mod change;
 mod cluster_changes;
 mod clusters;
 mod console;
+mod effects;
 mod exec;
 mod inspection;
+mod nfs;
 pub mod nodes;
 mod outputs;
+mod preview_token;
 mod profiles;
 pub mod resources;
 mod suggest;
@@ -19,7 +22,7 @@ use std::sync::Arc;
 use muster_proto::v1::*;
 use tonic::{Request, Response, Status, service::Routes};
 
-pub use self::exec::on_node;
+pub use self::{effects::data_notes, exec::on_node};
 pub use crate::state::credentials::Caller;
 use crate::{
     error::{Error, Result},
@@ -158,6 +161,7 @@ operations! {
         Admin delete_resource(DeleteResourceRequest) -> Changes = write resources::delete;
         Admin suggest_skus(SuggestSkusRequest) -> Yaml = read suggest::skus;
         Admin get_git_status(GetGitStatusRequest) -> GitStatus = read resources::git_status;
+        Admin retire_profile(RetireProfileRequest) -> Done = write profiles::retire;
         Member list_profiles(ListProfilesRequest) -> ProfileList = read profiles::list;
         Member get_profile(GetProfileRequest) -> ProfileForm = read profiles::get;
     }
@@ -178,6 +182,8 @@ operations! {
         Cluster get_history(GetHistoryRequest) -> ClusterHistory = read clusters::history;
         Cluster get_outputs(GetOutputsRequest) -> OutputList = task outputs::get;
         Cluster exec(RunCommandRequest) -> CommandResult = task exec::run;
+        Admin list_nfs_folders(ListNfsFoldersRequest) -> NfsFolderList = read nfs::list;
+        Admin release_nfs_export(ReleaseNfsExportRequest) -> Done = write nfs::release;
     }
 }
 

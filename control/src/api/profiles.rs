@@ -10,10 +10,10 @@ use muster_plan::{
 };
 use muster_proto::v1::*;
 
-use super::{Caller, clusters};
+use super::{Caller, clusters, texts};
 use crate::{
     error::{Error, Result},
-    state::{State, credentials::Scope},
+    state::{State, credentials::Scope, events::Event},
 };
 
 fn visible<'a>(state: &'a State, caller: &Caller) -> impl Iterator<Item = &'a Arc<Profile>> {
@@ -38,7 +38,9 @@ pub fn find<'a>(
 }
 
 fn summary(state: &State, version: u32, profile: &Profile) -> ProfileSummary {
+    let retired = state.intent.retired_versions.get(&profile.name);
     ProfileSummary {
+        retired_versions: retired.into_iter().flatten().copied().collect(),
         name: profile.name.to_string(),
         version,
         display_name: profile.display_name.clone(),
@@ -59,6 +61,29 @@ pub fn list(state: &State, caller: &Caller, _: ListProfilesRequest) -> Result<Pr
 pub fn get(state: &State, caller: &Caller, request: GetProfileRequest) -> Result<ProfileForm> {
     let (version, profile) = find(state, caller, &request.name, request.version)?;
     preview(state, version, profile)
+}
+
+pub fn retire(state: &mut State, caller: &Caller, request: RetireProfileRequest) -> Result<Done> {
+    let RetireProfileRequest { name, version, undo } = request;
+    let name = find(state, caller, &name, Some(version))?.1.name.clone();
+    let (action, now) = match undo {
+        true => ("profile.reinstated", "in service"),
+        false => ("profile.retired", "retired"),
+    };
+    let mut notes = vec![format!("version {version} of {name} is {now}")];
+    if state.intent.is_retired(&name, version) == undo {
+        let mut intent = state.intent.clone();
+        intent.set_retired(&name, version, !undo).map_err(Error::NotFound)?;
+        state.set_intent(intent);
+        state.record(Event::new(action, &notes[0]).by(&caller.name));
+    }
+    let deployments = state.intent.deployments.iter();
+    let on_it = deployments.filter(|(_, deployment)| deployment.current().is_on(&name, version));
+    let on_it = texts(on_it.map(|(cluster, _)| cluster));
+    if !undo && !on_it.is_empty() {
+        notes.push(format!("these stay on it until they are updated: {}", on_it.join(", ")));
+    }
+    Ok(Done { notes })
 }
 
 pub fn preview(state: &State, version: u32, profile: &Profile) -> Result<ProfileForm> {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use muster_plan::resources::{Kind, Profile, Resource, ResourceId, suggestion};
+use muster_plan::resources::{Kind, Resource, ResourceId, suggestion};
 use muster_proto::v1::*;
 
 pub use super::change::{Change, NewSecret};
@@ -41,14 +41,16 @@ pub async fn apply(
     caller: Caller,
     request: ApplyRequest,
 ) -> Result<Changes> {
-    let ApplyRequest { files, dry_run, prune, prune_clusters } = request;
+    let ApplyRequest { files, dry_run, prune, prune_clusters, preview_token, discard_data } =
+        request;
     let manifest = read_manifest(control, files).await?;
     if manifest.resources.is_empty() {
         return Err(Error::Invalid("the files hold no resource".to_owned()));
     }
     let applied = control.hub.write(move |state| {
         let pruning = Pruning { may_go: &|_| prune || prune_clusters, clusters: prune_clusters };
-        apply_manifest(state, &caller, manifest, &pruning, dry_run)
+        let change = Change { preview_token, discard_data, ..Change::new(state, &caller) };
+        apply_change(state, change, manifest, &pruning, dry_run)
     });
     applied.await
 }
@@ -59,9 +61,21 @@ pub struct Pruning<'a> {
     pub clusters: bool,
 }
 
+/// For a git branch, whose commit stands for the consent that a person would be asked for.
 pub fn apply_manifest(
     state: &mut State,
     caller: &Caller,
+    manifest: Manifest,
+    pruning: &Pruning,
+    dry_run: bool,
+) -> Result<Changes> {
+    let change = Change { discard_data: true, ..Change::new(state, caller) };
+    apply_change(state, change, manifest, pruning, dry_run)
+}
+
+fn apply_change(
+    state: &mut State,
+    mut change: Change,
     Manifest { mut resources, places }: Manifest,
     pruning: &Pruning,
     dry_run: bool,
@@ -70,29 +84,27 @@ pub fn apply_manifest(
         Some(place) => Error::Invalid(format!("{place}: {why}")),
         None => Error::Invalid(why),
     };
-    let mut change = Change::new(state, caller);
-    let profiles: Vec<Arc<Profile>> = (resources.iter())
-        .filter_map(
-            |it| if let Resource::Profile(profile) = it { Some(profile.clone()) } else { None },
-        )
-        .collect();
+    // Which inputs are secrets depends on the version that each cluster will be on.
+    let mut published = state.intent.clone();
+    for resource in &resources {
+        if let Resource::Profile(profile) = resource {
+            published.add_version(profile);
+        }
+    }
     for resource in &mut resources {
         let id = resource.id();
         let Resource::Cluster(spec) = resource else { continue };
-        let stored = |version| Some(state.intent.profile(&spec.profile, version).ok()?.1);
-        let profile = (spec.profile_version.and_then(|version| stored(Some(version))))
-            .or_else(|| profiles.iter().find(|profile| profile.name == spec.profile))
-            .or_else(|| stored(None));
-        if let Some(profile) = profile {
+        if let Ok((_, profile)) = published.profile(&spec.profile, published.version_asked(spec)) {
             let sealed = change.seal_inputs(state, Arc::make_mut(spec), profile);
             sealed.map_err(|error| place(&id, error.to_string()))?;
         }
     }
 
     let absent = state.intent.resources.iter().map(|resource| resource.id());
-    let (deletions, spared): (Vec<_>, Vec<_>) = absent
-        .filter(|id| !places.contains_key(id) && (pruning.may_go)(id))
-        .partition(|id| id.kind != Kind::Cluster || pruning.clusters);
+    let (deletions, spared): (Vec<_>, Vec<_>) =
+        absent.filter(|id| !places.contains_key(id) && (pruning.may_go)(id)).partition(|id| {
+            id.kind != Kind::Cluster || pruning.clusters && !state.intent.is_protected(&id.name)
+        });
     change.named = resources.iter().map(Resource::id).chain(deletions.clone()).collect();
     let stamp = change.stamp();
     (change.intent.apply(resources, &deletions, &stamp))
@@ -100,6 +112,7 @@ pub fn apply_manifest(
 
     let mut changes = change.finish(state, dry_run)?;
     changes.resources.extend(spared.into_iter().map(|id| ResourceChange {
+        protected: state.intent.is_protected(&id.name),
         kind: id.kind.to_string(),
         name: id.name,
         action: "kept".to_owned(),
@@ -139,7 +152,11 @@ pub fn delete(
         return Err(Error::Invalid("use `muster cluster delete` for a cluster".to_owned()));
     }
     state.intent.resources.get(&id).ok_or_else(|| missing(state, Some(id.kind), &id.name))?;
-    let mut change = Change { named: vec![id], ..Change::new(state, caller) };
+    let mut change = Change {
+        named: vec![id],
+        preview_token: request.preview_token,
+        ..Change::new(state, caller)
+    };
     let stamp = change.stamp();
     change.intent.apply(Vec::new(), &change.named, &stamp)?;
     change.finish(state, request.dry_run)

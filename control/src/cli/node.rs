@@ -3,7 +3,7 @@ use muster_proto::v1::*;
 
 use super::{
     cell,
-    changes::say,
+    changes::{end_dry_run, say},
     format::{Format, Output, table},
     inspection, pair, sheet,
 };
@@ -23,7 +23,7 @@ pub enum Command {
     /// Admit pending machines
     Approve(Hosts),
     /// Adopt the observed hardware. Nodes drain first where the change could harm a job
-    Accept(Hosts),
+    Accept(Accept),
     /// Start no new job on these nodes
     Drain {
         #[command(flatten)]
@@ -62,6 +62,37 @@ pub struct Hosts {
 impl Hosts {
     fn list(&self) -> String {
         self.nodes.join(",")
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Accept {
+    #[command(flatten)]
+    hosts: Hosts,
+    /// Show what would be accepted, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// Refuse unless the hardware is as the dry run that printed the token showed it
+    #[arg(long, value_name = "TOKEN", default_value = "", hide_default_value = true)]
+    preview_token: String,
+    #[command(flatten)]
+    output: Output,
+}
+
+impl Accept {
+    async fn run(self, link: &Link) -> anyhow::Result<()> {
+        let nodes = self.hosts.list();
+        if !self.dry_run {
+            let request = AcceptNodesRequest { nodes, preview_token: self.preview_token };
+            return call!(link, nodes_client::NodesClient, accept_nodes, request).map(say);
+        }
+        let request = GetNodesRequest { nodes, with_facts: false };
+        let details = call!(link, nodes_client::NodesClient, get_nodes, request)?;
+        let drift = drifts(&details.nodes);
+        let preview = serde_json::json!({ "drift": drift, "preview_token": details.preview_token });
+        self.output.print(&preview, || drift_table(&drift))?;
+        end_dry_run(&details.preview_token);
+        Ok(())
     }
 }
 
@@ -116,9 +147,7 @@ impl Command {
             Self::Approve(hosts) => {
                 change!(approve_nodes, ApproveNodesRequest { nodes: hosts.list() })
             }
-            Self::Accept(hosts) => {
-                change!(accept_nodes, AcceptNodesRequest { nodes: hosts.list() })
-            }
+            Self::Accept(accept) => accept.run(&link).await,
             Self::Resume(hosts) => {
                 change!(resume_nodes, ResumeNodesRequest { nodes: hosts.list() })
             }
@@ -233,26 +262,30 @@ impl Look {
 
     async fn diff(self, link: &Link) -> anyhow::Result<()> {
         let details = self.details(link, false).await?;
-        let drifts = details.iter().flat_map(|detail| {
-            let node = detail.node.as_ref().map_or("", |node| &node.name);
-            detail.drift.iter().map(move |drift| NodeDrift { node, drift })
-        });
-        let drifts: Vec<_> = drifts.collect();
-        self.output.print(&drifts, || {
-            if drifts.is_empty() {
-                eprintln!("The observed hardware is the accepted one.");
-                return String::new();
-            }
-            let rows = drifts.iter().map(|NodeDrift { node, drift }| {
-                let Drift { what, accepted, observed, loss } = Drift::clone(drift);
-                (
-                    (*node).to_owned(),
-                    vec![what, accepted, observed, if loss { "drained" } else { "" }.to_owned()],
-                )
-            });
-            table(&["NODES", "WHAT", "ACCEPTED", "OBSERVED", "EFFECT"], folded(rows))
-        })
+        let drifts = drifts(&details);
+        self.output.print(&drifts, || drift_table(&drifts))
     }
+}
+
+fn drifts(details: &[NodeDetail]) -> Vec<NodeDrift<'_>> {
+    let drifts = details.iter().flat_map(|detail| {
+        let node = detail.node.as_ref().map_or("", |node| &node.name);
+        detail.drift.iter().map(move |drift| NodeDrift { node, drift })
+    });
+    drifts.collect()
+}
+
+fn drift_table(drifts: &[NodeDrift]) -> String {
+    if drifts.is_empty() {
+        eprintln!("The observed hardware is the accepted one.");
+        return String::new();
+    }
+    let rows = drifts.iter().map(|NodeDrift { node, drift }| {
+        let Drift { what, accepted, observed, loss } = Drift::clone(drift);
+        let effect = if loss { "drained" } else { "" };
+        ((*node).to_owned(), vec![what, accepted, observed, effect.to_owned()])
+    });
+    table(&["NODES", "WHAT", "ACCEPTED", "OBSERVED", "EFFECT"], folded(rows))
 }
 
 fn describe(detail: &NodeDetail) -> String {

@@ -2,7 +2,7 @@ use muster_proto::v1::*;
 
 use super::{
     cell,
-    changes::harmless_lines,
+    changes::{harmless_lines, say},
     format::{Output, table},
 };
 use crate::client::{Target, call};
@@ -22,6 +22,14 @@ pub enum Command {
         #[command(flatten)]
         output: Output,
     },
+    /// Let no cluster move to a version. Those that are on it stay
+    Retire {
+        name: String,
+        version: u32,
+        /// Put the version back in service
+        #[arg(long)]
+        undo: bool,
+    },
 }
 
 impl Command {
@@ -37,17 +45,21 @@ impl Command {
                 )?;
                 let row = |it: ProfileSummary| {
                     let description = it.description.lines().next().map(str::to_owned);
-                    vec![
-                        it.name,
-                        it.version.to_string(),
-                        cell(Some(it.display_name)),
-                        cell(description),
-                    ]
+                    let retired: Vec<_> = it.retired_versions.iter().map(u32::to_string).collect();
+                    let version = match retired.is_empty() {
+                        true => it.version.to_string(),
+                        false => format!("{} (retired: {})", it.version, retired.join(", ")),
+                    };
+                    vec![it.name, version, cell(Some(it.display_name)), cell(description)]
                 };
                 let header = ["NAME", "VERSION", "TITLE", "DESCRIPTION"];
                 output.print(&list.profiles, || {
                     table(&header, list.profiles.iter().cloned().map(row))
                 })
+            }
+            Self::Retire { name, version, undo } => {
+                let request = RetireProfileRequest { name, version, undo };
+                call!(link, resources_client::ResourcesClient, retire_profile, request).map(say)
             }
             Self::Preview { name, version, output } => {
                 let request = GetProfileRequest { name, version };

@@ -7,7 +7,8 @@ use muster_plan::resources::Resource;
 use muster_proto::v1::*;
 
 use super::{
-    Exit, cell, changes,
+    Exit, cell,
+    changes::{self, Consent},
     format::{self, Format, Output},
     sheet,
 };
@@ -22,13 +23,12 @@ pub struct Apply {
     /// A YAML file, a folder of them, or - for stdin
     #[arg(short, long = "file", value_name = "FILE|DIR", required = true, num_args = 1..)]
     files: Vec<PathBuf>,
-    /// Show the difference, and change nothing
-    #[arg(long)]
-    dry_run: bool,
+    #[command(flatten)]
+    consent: Consent,
     /// Delete every resource that the files do not name, clusters excepted
     #[arg(long)]
     prune: bool,
-    /// Prune clusters too, once their jobs have ended
+    /// Prune clusters too, once their jobs have ended. Protected ones are kept
     #[arg(long)]
     prune_clusters: bool,
     #[command(flatten)]
@@ -48,13 +48,21 @@ impl Apply {
                 files.extend(found);
             }
         }
-        let Self { dry_run, prune, prune_clusters, .. } = self;
-        let request = ApplyRequest { files, dry_run, prune, prune_clusters };
+        let Self { prune, prune_clusters, .. } = self;
         let link = target.connect().await?;
-        changes::print(
-            &call!(link, resources_client::ResourcesClient, apply, request)?,
-            self.output,
-        )
+        let send = async |Consent { dry_run, preview_token, yes }| {
+            let files = files.clone();
+            let request = ApplyRequest {
+                files,
+                dry_run,
+                prune,
+                prune_clusters,
+                preview_token,
+                discard_data: yes,
+            };
+            call!(link, resources_client::ResourcesClient, apply, request)
+        };
+        changes::print(&self.consent.send(send).await?, self.output)
     }
 }
 
@@ -100,17 +108,17 @@ pub struct Delete {
     /// Such as Sku, Profile or Project
     kind: String,
     name: String,
-    /// Show the difference, and change nothing
-    #[arg(long)]
-    dry_run: bool,
+    #[command(flatten)]
+    consent: Consent,
     #[command(flatten)]
     output: Output,
 }
 
 impl Delete {
     pub async fn run(self, target: &Target) -> anyhow::Result<()> {
+        let Consent { dry_run, preview_token, .. } = self.consent;
         let request =
-            DeleteResourceRequest { kind: self.kind, name: self.name, dry_run: self.dry_run };
+            DeleteResourceRequest { kind: self.kind, name: self.name, dry_run, preview_token };
         let link = target.connect().await?;
         let changes = call!(link, resources_client::ResourcesClient, delete_resource, request)?;
         changes::print(&changes, self.output)

@@ -213,7 +213,7 @@ async fn adopt_hardware(control: &Arc<Control>) -> anyhow::Result<()> {
     let details = ask(control, GetNodesRequest::default()).await?.nodes;
     for node in details.into_iter().filter(|it| !it.drift.is_empty()).filter_map(|it| it.node) {
         // It is refused while a GPU is missing from NVML, which the wait then says.
-        ask(control, AcceptNodesRequest { nodes: node.name }).await.ok();
+        ask(control, AcceptNodesRequest { nodes: node.name, ..Default::default() }).await.ok();
     }
     Ok(())
 }

@@ -162,7 +162,7 @@ impl State {
         let password_hash = blueprint.login.password.then_some(&secrets.password_hash);
         let login_user = v1::User {
             name: blueprint.login.user().to_owned(),
-            uid: Login::UID,
+            uid: blueprint.login_uid,
             ssh_keys: vec![secrets.public_key.clone()],
             password_hash: password_hash
                 .map(|it| self.vault.unseal(it))

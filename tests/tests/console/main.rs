@@ -4,6 +4,7 @@ mod admin;
 mod guards;
 mod journey;
 mod json;
+mod previews;
 
 use std::{ops::Deref, time::Duration};
 

@@ -91,3 +91,27 @@ async fn a_bad_commit_changes_nothing_and_a_vanished_file_keeps_its_cluster() {
     assert_eq!(control.json("events --cluster c")[0]["by"], "git");
     control.muster("cluster delete c --yes");
 }
+
+#[test]
+fn a_commit_moves_a_cluster_by_naming_the_version_and_prunes_no_protected_one() {
+    let folder = tempfile::tempdir().unwrap();
+    let repository = folder.path();
+    commit(repository, &[("profile.yaml", Some("{ kind: Profile, name: p }"))]);
+    let flags =
+        format!("--git-url {} --git-interval 1s --git-prune-clusters", repository.display());
+    let control = ControlPlane::start_with(&flags.split(' ').collect::<Vec<_>>());
+    let push = |icon: &str, keys: Option<&str>| {
+        let profile = format!("{{ kind: Profile, name: p, icon: '{icon}' }}");
+        let cluster = keys.map(|keys| format!("{{ kind: Cluster, name: c, profile: p, {keys} }}"));
+        let files = [("profile.yaml", Some(&*profile)), ("cluster.yaml", cluster.as_deref())];
+        let id = commit(repository, &files);
+        wait_for("the commit", || status(&control)["applied_commit"] == id);
+        control.json("cluster show c")
+    };
+    assert_eq!(push("", Some(""))["profile_version"], 1);
+    assert_eq!(push("a", Some("protected: true"))["profile_version"], 1);
+    assert_eq!(push("b", Some("protected: true, profile_version: 3"))["profile_version"], 3);
+    assert_eq!(push("b", None)["state"], "waiting");
+    control.muster("cluster update c --unprotect");
+    control.muster("cluster delete c --yes --wait");
+}

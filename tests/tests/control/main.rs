@@ -4,9 +4,11 @@ mod files;
 mod gitops;
 mod hooks;
 mod identity;
+mod members;
 mod profiles;
 mod projects;
 mod refusals;
+mod tenants;
 mod wire;
 
 use muster_tests::{control::ControlPlane, machines::Machine};

@@ -2,9 +2,12 @@
 
 use std::fs;
 
-use muster_tests::control::{Cli, assert_says, wait_for};
+use muster_tests::{
+    control::{Cli, assert_says, wait_for},
+    machines::Machine,
+};
 
-use crate::{fleet, with_examples};
+use crate::{fleet, wire::Fleet, with_examples};
 
 const PROJECTS: &str = "{ kind: Project, name: physics, quotas: { bmass-l40s-slurm: 2 } }\n---\n\
                         { kind: Project, name: biology }\n---\n\
@@ -63,6 +66,33 @@ fn quotas_count_all_of_a_projects_clusters() {
     physics.muster("cluster update a --set l40s_nodes=1");
     physics.muster(&format!("cluster create b {PROFILE} --set l40s_nodes=1"));
     assert_says(physics.refusal("cluster rollback a"), over);
+}
+
+#[test]
+fn quotas_count_machines_by_the_skus_that_they_match() {
+    let control = with_examples();
+    control.apply(PROJECTS);
+    control.apply(
+        "{ kind: Profile, name: any, pools: { w: { count: 0 } }, \
+           inputs: { nodes: { sets: pools.w.count, override: true } } }",
+    );
+    let _fleet = fleet(&control, 1, 4);
+    let physics = control.member("p1", "physics");
+    let held =
+        || control.column("node list --state allocated --sku bmass-l40s-slurm", "name").len();
+    let said = physics.muster("cluster create a --profile any --set nodes=3");
+    assert_says(said, "over the quota of 2 for bmass-l40s-slurm");
+    assert_eq!(held(), 0);
+
+    // The H100 is the least plain machine, and the only other one that the quota allows.
+    let _more = Fleet::connect(&control, [("h1".to_owned(), Machine::hgx_h100())]);
+    wait_for("its machines", || control.json("cluster show a")["node_count"] == 4);
+    assert_eq!(control.column("node list --cluster a", "name"), ["g1", "g2", "h1", "vm1"]);
+
+    physics.muster("cluster update a --set nodes=all");
+    control.apply("{ kind: Profile, name: solo, head: { compute: true } }");
+    assert_says(physics.muster("cluster create b --profile solo"), "over the quota");
+    assert_eq!(held(), 2);
 }
 
 #[test]

@@ -85,7 +85,7 @@ fn two_projects_log_in_side_by_side_and_leave_nothing_behind() {
     let job = "sbatch --wait --gres=gpu:l40s:1 --output=/shared/red.out \
                --wrap='echo $(hostname) $(id -u) $CUDA_VISIBLE_DEVICES'";
     checked(red.ssh_with_key(&address).arg(job));
-    assert_eq!(login.run("cat /shared/red.out"), "gpu1 2000 0");
+    assert_eq!(login.run("cat /shared/red.out"), login.run("echo gpu1 $(id -u muster) 0"));
     assert_eq!(checked(red.ssh_with_password(&address).arg("hostname")), login.name);
     assert_eq!((login.pid_of("slurmd"), login.pid_of("slurmctld")), (None, None));
     assert_eq!(login.run("cat /etc/motd"), "Welcome");

@@ -3,6 +3,7 @@
 mod changes;
 mod existing;
 mod logins;
+mod quotas;
 mod recovery;
 mod showcase;
 mod up;

@@ -2,10 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Intent, Refusal};
+use super::{Intent, LOGIN_UIDS, Refusal};
 use crate::{
     names::{FileName, Name, PlainPath},
-    resources::{Cluster, Count, Kind, Login, Profile, ResourceId, suggestion},
+    resources::{Cluster, Count, Kind, Login, Profile, ResourceId, User, suggestion},
     slurm,
 };
 
@@ -79,12 +79,13 @@ pub fn slurm_command(argv: &[String]) -> Result<(), String> {
     }
 }
 
-pub fn users(spec: &Cluster, profile: &Profile) -> Result<(), String> {
+/// `old` are the users that the cluster has now.
+pub fn users(spec: &Cluster, profile: &Profile, old: &[User]) -> Result<(), String> {
     if spec.users.len() > MAX_USERS {
         return Err(format!("a cluster may list at most {MAX_USERS} users"));
     }
     let mut names = BTreeSet::from([profile.login.user()]);
-    let mut uids = BTreeSet::from([Login::UID]);
+    let mut uids = BTreeSet::new();
     for user in &spec.users {
         let why = if RESERVED_USERS.contains(&&*user.name) {
             "is a system account".to_owned()
@@ -92,8 +93,17 @@ pub fn users(spec: &Cluster, profile: &Profile) -> Result<(), String> {
             format!("uid {} belongs to the system; use one from {}", user.uid, UIDS.start())
         } else if !names.insert(&user.name) {
             "is listed twice, or is the login user".to_owned()
+        } else if user.uid == Login::UID
+            || LOGIN_UIDS.contains(&user.uid) && !old.iter().any(|had| had.uid == user.uid)
+        {
+            let (first, last) = (LOGIN_UIDS.start, LOGIN_UIDS.end - 1);
+            format!(
+                "uid {} is taken: login users have {} and {first} to {last}",
+                user.uid,
+                Login::UID
+            )
         } else if !uids.insert(user.uid) {
-            format!("uid {} is taken (the login user has {})", user.uid, Login::UID)
+            format!("uid {} is taken", user.uid)
         } else if !user.ssh_keys.iter().all(|key| is_public_key(key)) {
             "each of ssh_keys must be one public key, such as `ssh-ed25519 AAAA... note`".to_owned()
         } else {
@@ -142,6 +152,7 @@ pub fn whole(intent: &Intent, before: &Intent) -> Result<(), Refusal> {
             })
             .map_err(|why| refuse(Kind::Cluster, name, why))?;
     }
+    super::nfs::check(intent, before)?;
     crate::boot::check_networks(resources)?;
     crate::services::check::clusters(intent, before)?;
     crate::machine::check(intent, before)
@@ -162,7 +173,8 @@ fn skus_exist(intent: &Intent, profile: &Profile) -> Result<(), String> {
     skus.try_for_each(|sku| exists("SKU", sku, &intent.resources.skus))
 }
 
-/// A project over a lowered quota keeps what it has and may shrink, but not grow.
+/// Refuses early what the planner could never give. A project over a lowered quota keeps what it
+/// has and may shrink, but not grow.
 fn quotas(intent: &Intent, before: &Intent, project: &Name) -> Result<(), String> {
     for (sku, &quota) in &intent.resources.projects[&**project].quotas {
         let asked = nodes_asked(intent, project, sku);

@@ -2,6 +2,9 @@
 
 mod check;
 pub mod form;
+mod login_uid;
+mod member;
+mod nfs;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -17,6 +20,9 @@ use crate::{
 };
 
 pub use check::slurm_command as check_slurm_command;
+pub use login_uid::{LOGIN_UIDS, shared_login_uid};
+pub use member::Authority;
+pub use nfs::NfsFolder;
 
 const REVISIONS_KEPT: usize = 100;
 
@@ -27,6 +33,12 @@ pub struct Intent {
     pub profile_versions: BTreeMap<Name, Vec<Arc<Profile>>>,
     /// One for each Cluster resource, and for each deleted one that still has work to finish.
     pub deployments: BTreeMap<Name, Arc<Deployment>>,
+    /// The versions of each profile that no cluster may move to.
+    pub retired_versions: BTreeMap<Name, BTreeSet<u32>>,
+    /// Every uid that a login user was given, deleted clusters' too.
+    pub login_uids: BTreeSet<u32>,
+    /// By path.
+    pub nfs_folders: BTreeMap<String, NfsFolder>,
 }
 
 /// A cluster's life: what it was asked to be, then and now.
@@ -43,6 +55,10 @@ pub struct Deployment {
     pub replacing: BTreeSet<NodeName>,
     pub create_hook_done: bool,
     pub deletion: Option<Deletion>,
+    #[serde(default = "shared_login_uid")]
+    pub login_uid: u32,
+    #[serde(default)]
+    pub authority: Authority,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -73,6 +89,12 @@ pub struct Refusal {
     pub why: String,
 }
 
+impl Revision {
+    pub fn is_on(&self, profile: &Name, version: u32) -> bool {
+        self.spec.profile == *profile && self.profile_version == version
+    }
+}
+
 impl Deployment {
     pub fn current(&self) -> &Revision {
         self.revisions.last().expect("a deployment has a revision")
@@ -93,7 +115,12 @@ impl Intent {
         stamp: &Stamp,
     ) -> Result<(), Refusal> {
         let before = self.clone();
-        resources.sort_by_key(|resource| resource.id().kind);
+        // A cluster comes after its auth domain's, whose login uid it takes.
+        resources.sort_by_key(|resource| {
+            let has_domain =
+                matches!(resource, Resource::Cluster(spec) if spec.auth_domain.is_some());
+            (resource.id().kind, has_domain)
+        });
         for resource in resources {
             let id = resource.id();
             self.put(resource, stamp).map_err(|why| Refusal { resource: id, why })?;
@@ -101,6 +128,7 @@ impl Intent {
         for id in deletions {
             self.delete(id, stamp.at).map_err(|why| Refusal { resource: id.clone(), why })?;
         }
+        self.record_nfs_folders();
         check::whole(self, &before)
     }
 
@@ -114,9 +142,11 @@ impl Intent {
         let before = self.clone();
         self.put_cluster(spec, profile_version, stamp)
             .map_err(|why| Refusal { resource: ResourceId::new(Kind::Cluster, &spec.name), why })?;
+        self.record_nfs_folders();
         check::whole(self, &before)
     }
 
+    /// Without a version, the newest that is not retired, or the last if all are.
     pub fn profile(
         &self,
         name: &Name,
@@ -126,27 +156,58 @@ impl Intent {
             format!("there is no profile {name}{}", suggestion(name, self.profile_versions.keys()))
         })?;
         let newest = versions.len() as u32;
-        let version = version.unwrap_or(newest);
+        let in_service = || (1..=newest).rfind(|version| !self.is_retired(name, *version));
+        let version = version.or_else(in_service).unwrap_or(newest);
         let profile = version.checked_sub(1).and_then(|index| versions.get(index as usize));
         let missing = || format!("profile {name} has versions 1 to {newest}, not {version}");
         Ok((version, profile.ok_or_else(missing)?))
     }
 
+    pub fn is_retired(&self, profile: &Name, version: u32) -> bool {
+        self.retired_versions.get(profile).is_some_and(|retired| retired.contains(&version))
+    }
+
+    /// Clusters that are on a retired version stay there.
+    pub fn set_retired(
+        &mut self,
+        profile: &Name,
+        version: u32,
+        is_retired: bool,
+    ) -> Result<(), String> {
+        self.profile(profile, Some(version))?;
+        let retired = self.retired_versions.entry(profile.clone()).or_default();
+        match is_retired {
+            true => retired.insert(version),
+            false => retired.remove(&version),
+        };
+        Ok(())
+    }
+
+    /// The version that a file asks for. Unless it names one, a cluster stays on the one it has.
+    pub fn version_asked(&self, spec: &Cluster) -> Option<u32> {
+        let current = self.deployments.get(&spec.name).map(|deployment| deployment.current());
+        let kept = current.filter(|current| current.spec.profile == spec.profile);
+        spec.profile_version.or(kept.map(|current| current.profile_version))
+    }
+
+    /// Makes a new version, unless the profile says what the last one does.
+    pub fn add_version(&mut self, profile: &Arc<Profile>) {
+        let versions = self.profile_versions.entry(profile.name.clone()).or_default();
+        // The order of pools matters, and maps compare equal in any order.
+        let is_same =
+            |last: &Arc<Profile>| last == profile && last.pools.keys().eq(profile.pools.keys());
+        if !versions.last().is_some_and(is_same) {
+            versions.push(profile.clone());
+        }
+    }
+
     fn put(&mut self, resource: Resource, stamp: &Stamp) -> Result<(), String> {
         match &resource {
-            Resource::Cluster(spec) if self.is_unchanged(spec) => return Ok(()),
-            Resource::Cluster(spec) => return self.put_cluster(spec, None, stamp),
+            Resource::Cluster(spec) => return self.put_file(spec, stamp),
             Resource::Profile(profile) => {
                 form::check(profile)?;
                 check::profile(&form::resolve(profile, &BTreeMap::new())?)?;
-                let versions = self.profile_versions.entry(profile.name.clone()).or_default();
-                // The order of pools matters, and maps compare equal in any order.
-                let is_same = |last: &Arc<Profile>| {
-                    last == profile && last.pools.keys().eq(profile.pools.keys())
-                };
-                if !versions.last().is_some_and(is_same) {
-                    versions.push(profile.clone());
-                }
+                self.add_version(profile);
             }
             _ => {}
         }
@@ -154,7 +215,27 @@ impl Intent {
         Ok(())
     }
 
-    /// A file that says what it said before must not move its cluster to a newer profile.
+    fn put_file(&mut self, spec: &Cluster, stamp: &Stamp) -> Result<(), String> {
+        let version = self.version_asked(spec);
+        let (newest, _) = self.profile(&spec.profile, None)?;
+        if !self.is_unchanged(spec) {
+            let kept = version.filter(|kept| spec.profile_version.is_none() && *kept < newest);
+            self.put_cluster(spec, version, stamp).map_err(|why| match kept {
+                Some(kept) => format!(
+                    "{why} (it is on version {kept} of {}; `profile_version: {newest}` moves it)",
+                    spec.profile
+                ),
+                None => why,
+            })?;
+        }
+        // What an admin's file says is the admin's, even if a member said it first.
+        let authority = self.authority_mut(&spec.name);
+        authority.pinned_by_member = false;
+        authority.protected_by_member = false;
+        Ok(())
+    }
+
+    /// A file that says what it said before is not checked again.
     fn is_unchanged(&self, spec: &Cluster) -> bool {
         let Some(stored) = self.resources.clusters.get(&*spec.name) else { return false };
         let version = self.deployments[&spec.name].current().profile_version;
@@ -175,11 +256,14 @@ impl Intent {
             Arc::new(Cluster { inputs: form::accept(template, &spec.inputs)?, ..spec.clone() });
         let profile = Arc::new(form::resolve(template, &spec.inputs)?);
         check::profile(&profile)?;
-        check::users(&spec, &profile)?;
+        let old = self.deployments.get(&spec.name).cloned();
+        let last = old.as_deref().map(Deployment::current);
+        check::users(&spec, &profile, last.map_or(&[], |last| &last.spec.users))?;
+        self.check_access(&spec, profile_version, last)?;
 
         let mut revision = Revision { number: 1, spec, profile_version, stamp: stamp.clone() };
         let name = revision.spec.name.clone();
-        let mut deployment = match self.deployments.get(&name) {
+        let mut deployment = match &old {
             Some(old) if old.deletion.is_some() => return Err("is still being deleted".into()),
             Some(old) if old.project() != revision.spec.project.as_ref() => {
                 return Err("a cluster cannot move to another project".into());
@@ -190,22 +274,24 @@ impl Intent {
                     return Ok(());
                 }
                 revision.number = last.number + 1;
-                Deployment { profile, ..Deployment::clone(old) }
+                let authority = self.authority_after(old, &revision);
+                Deployment { profile, authority, ..Deployment::clone(old) }
             }
-            None => Deployment {
-                id: format!("{name}-{:x}", stamp.at.0),
-                created: stamp.at,
-                revisions: Vec::new(),
-                create_hook_done: profile.hooks.create.is_none(),
-                profile,
-                replacing: BTreeSet::new(),
-                deletion: None,
-            },
+            None => {
+                let id = format!("{name}-{:x}", stamp.at.0);
+                Deployment {
+                    login_uid: self.take_login_uid(&id, &revision.spec)?,
+                    id,
+                    created: stamp.at,
+                    revisions: Vec::new(),
+                    create_hook_done: profile.hooks.create.is_none(),
+                    profile,
+                    replacing: BTreeSet::new(),
+                    deletion: None,
+                    authority: Authority::default(),
+                }
+            }
         };
-        let (_, newest) = self.profile(&revision.spec.profile, None)?;
-        if let Some(project) = revision.spec.project.as_ref().filter(|it| !newest.is_open_to(it)) {
-            return Err(format!("project {project} may not use profile {}", newest.name));
-        }
         self.resources.insert(Resource::Cluster(revision.spec.clone()));
         deployment.revisions.push(revision);
         deployment.revisions.drain(..deployment.revisions.len().saturating_sub(REVISIONS_KEPT));
@@ -213,23 +299,79 @@ impl Intent {
         Ok(())
     }
 
+    /// Whether the cluster may use this version of its profile.
+    fn check_access(
+        &self,
+        spec: &Cluster,
+        version: u32,
+        last: Option<&Revision>,
+    ) -> Result<(), String> {
+        let name = &spec.profile;
+        let stays = last.filter(|last| last.is_on(name, version));
+        if stays.is_none() && self.is_retired(name, version) {
+            return Err(format!("version {version} of {name} is retired"));
+        }
+        // A cluster whose profile was closed to its project must still be able to be deleted.
+        let only_protection_changes = stays.is_some_and(|last| {
+            *last.spec == Cluster { protected: last.spec.protected, ..spec.clone() }
+        });
+        let published = self.profile_versions[name].last().expect("a profile has a version");
+        match spec.project.as_ref().filter(|project| !published.is_open_to(project)) {
+            Some(project) if !only_protection_changes => {
+                Err(format!("project {project} may not use profile {name}"))
+            }
+            _ => Ok(()),
+        }
+    }
+
     fn delete(&mut self, id: &ResourceId, now: Timestamp) -> Result<(), String> {
         match self.resources.get(id).ok_or("does not exist")? {
-            Resource::Profile(profile) => drop(self.profile_versions.remove(&profile.name)),
-            Resource::Cluster(spec) => self.delete_cluster(&spec.name, now, false),
+            Resource::Profile(profile) => self.forget_versions(&profile.name),
+            Resource::Cluster(spec) => self.delete_cluster(&spec.name, now, false)?,
+            Resource::Project(project) => {
+                for folder in self.nfs_folders.values_mut() {
+                    folder.project_is_deleted |= folder.project.as_ref() == Some(&project.name);
+                }
+            }
             _ => {}
         }
         self.resources.remove(id);
         Ok(())
     }
 
+    /// A later profile of the same name counts its versions from 1 again.
+    fn forget_versions(&mut self, profile: &Name) {
+        self.profile_versions.remove(profile);
+        self.retired_versions.remove(profile);
+        for deployment in self.deployments.values_mut() {
+            if deployment.authority.left_by_admin.contains_key(profile) {
+                Arc::make_mut(deployment).authority.left_by_admin.remove(profile);
+            }
+        }
+    }
+
     /// Starts a deletion, or makes a started one forced.
-    pub fn delete_cluster(&mut self, name: &Name, asked: Timestamp, force: bool) {
+    pub fn delete_cluster(
+        &mut self,
+        name: &Name,
+        asked: Timestamp,
+        force: bool,
+    ) -> Result<(), String> {
+        if self.is_protected(name) {
+            return Err(format!(
+                "{name} is protected from deletion; `muster cluster update {name} --unprotect` lifts that"
+            ));
+        }
         self.resources.clusters.remove(&**name);
         if let Some(deployment) = self.deployments.get_mut(name).map(Arc::make_mut)
             && deployment.deletion.is_none_or(|earlier| force && !earlier.force)
         {
             deployment.deletion = Some(Deletion { asked, force });
         }
+        Ok(())
+    }
+
+    pub fn is_protected(&self, cluster: &str) -> bool {
+        self.resources.clusters.get(cluster).is_some_and(|spec| spec.protected)
     }
 }

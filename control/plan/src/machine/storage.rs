@@ -15,7 +15,8 @@ pub struct Storage {
     /// A disk of the head, formatted only if it is blank. The head shares /home over NFS.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub disk: Option<DiskMatch>,
-    /// The site's export, as `SERVER:/PATH`. Each cluster makes a folder of its own there.
+    /// The site's export, as `SERVER:/PATH`. Each cluster makes a folder of its own there. An
+    /// export serves one project.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub nfs: Option<NfsExport>,
 }
@@ -106,6 +107,24 @@ pub struct NfsExport {
 }
 
 written_as_text!(NfsExport, "filer:/export/muster");
+
+impl NfsExport {
+    /// Whether one holds the other. Two names of one server are not told apart.
+    pub fn overlaps(&self, other: &Self) -> bool {
+        self.parts().zip(other.parts()).all(|(own, theirs)| own == theirs)
+    }
+
+    pub fn is_same(&self, other: &Self) -> bool {
+        self.parts().eq(other.parts())
+    }
+
+    /// The server and each folder, however they are spelled.
+    fn parts(&self) -> impl Iterator<Item = String> {
+        let server = self.server.trim_end_matches('.').to_ascii_lowercase();
+        let folders = self.path.split('/').filter(|part| !["", "."].contains(part));
+        [server].into_iter().chain(folders.map(str::to_owned))
+    }
+}
 
 impl FromStr for NfsExport {
     type Err = InvalidValue;

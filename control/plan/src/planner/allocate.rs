@@ -1,12 +1,13 @@
 //! Which machine is in which cluster, and as what: all or nothing, sticky and deterministic.
 
 use std::{
+    cell::LazyCell,
     cmp::Reverse,
     collections::{BTreeMap, HashSet},
     sync::Arc,
 };
 
-use super::{ClusterPlan, Context, Member, Plan, matching, shortage, site};
+use super::{ClusterPlan, Context, Member, Plan, matching, quota::Allowance, shortage, site};
 use crate::{
     inventory::Node,
     names::{Name, NodeName, PartitionName},
@@ -14,6 +15,13 @@ use crate::{
 };
 
 type Members = BTreeMap<NodeName, Member>;
+
+/// A cluster's members once its counts are filled.
+struct Filled {
+    members: Members,
+    /// Why seats stay empty until its leaving members have made room in a quota.
+    wait: Option<String>,
+}
 
 /// The seats of one role or pool.
 pub struct Demand<'a> {
@@ -88,7 +96,8 @@ pub fn allocate(contexts: &[Context], plan: &mut Plan) -> BTreeMap<Name, Vec<Str
 
     for context in active() {
         match fill_counts(context, plan, &taken) {
-            Ok(members) => {
+            Ok(Filled { members, wait }) => {
+                shortages.extend(wait.map(|why| (context.name.clone(), vec![why])));
                 taken.extend(members.keys().cloned());
                 let cluster = cluster_mut(plan, context);
                 cluster.members = members;
@@ -111,7 +120,7 @@ fn fill_counts(
     context: &Context,
     plan: &Plan,
     taken: &HashSet<NodeName>,
-) -> Result<Members, Vec<String>> {
+) -> Result<Filled, Vec<String>> {
     site::refuse_change(context, &plan.clusters[context.name])?;
     let demands = demands(context, &context.deployment.profile);
     let members = plan.clusters[context.name].members.clone();
@@ -123,16 +132,16 @@ fn fill_counts(
         return fill(context, plan, taken, &demands, members);
     }
     // A head that computes takes a pool's seat, and which pool depends on the machine. So try the
-    // plainest machine of each sort: those that fit the same demands are interchangeable.
+    // plainest machine of each sort: those that fit the same demands and quotas are interchangeable.
+    let allowance = Allowance::of(context, plan, &members);
     let mut sorts = HashSet::new();
     let mut first_shortage = None;
     for (name, node) in candidates(context, taken, &members) {
-        if demands[0].fits(node)
-            && sorts.insert(Vec::from_iter(demands.iter().map(|it| it.fits(node))))
-        {
+        let fits = Vec::from_iter(demands.iter().map(|demand| demand.fits(node)));
+        if fits[0] && allowance.admits(node) && sorts.insert((fits, allowance.skus_of(node))) {
             let members = Members::from([(name.clone(), demands[0].member())]);
             match fill_around(context, plan, taken, &demands, members, name) {
-                Ok(members) => return Ok(members),
+                Ok(filled) => return Ok(filled),
                 Err(missing) => drop(first_shortage.get_or_insert(missing)),
             }
         }
@@ -148,7 +157,7 @@ fn fill_around(
     demands: &[Demand],
     mut members: Members,
     head: &NodeName,
-) -> Result<Members, Vec<String>> {
+) -> Result<Filled, Vec<String>> {
     let Some(node) = context.world.nodes.get(head) else {
         return Err(vec![format!("its head {head} was removed, and Slurm's state with it")]);
     };
@@ -167,10 +176,10 @@ fn fill(
     taken: &HashSet<NodeName>,
     demands: &[Demand],
     mut members: Members,
-) -> Result<Members, Vec<String>> {
+) -> Result<Filled, Vec<String>> {
     let open_seats = keep_members(context, demands, &mut members);
     if open_seats.iter().all(|&seats| seats == 0) {
-        return Ok(members);
+        return Ok(Filled { members, wait: None });
     }
 
     let candidates = candidates(context, taken, &members);
@@ -208,14 +217,59 @@ fn fill(
     if !missing.is_empty() {
         return Err(missing);
     }
-    for ((name, _), owner) in candidates.iter().zip(owners) {
-        members.extend(owner.map(|at| ((*name).clone(), demands[at].member())));
-    }
-    let over_quota = over_quota(context, plan, demands, &open_seats, &members);
-    match over_quota.or_else(|| site::lacks_addresses(context, plan, &members)) {
+    let filled = seat_within_quotas(context, plan, demands, &wants, &candidates, members)
+        .map_err(|why| vec![why])?;
+    match site::lacks_addresses(context, plan, &filled.members) {
         Some(why) => Err(vec![why]),
-        None => Ok(members),
+        None => Ok(filled),
     }
+}
+
+/// Where only the cluster's own leaving members use up a quota, they go first, and the new
+/// machines follow.
+fn seat_within_quotas(
+    context: &Context,
+    plan: &Plan,
+    demands: &[Demand],
+    wants: &[(usize, Vec<usize>)],
+    candidates: &[(&NodeName, &Node)],
+    mut members: Members,
+) -> Result<Filled, String> {
+    let names_sku: Vec<_> = demands.iter().map(|demand| demand.sku.is_some()).collect();
+    let assign = |counted: &Members| {
+        let uncounted =
+            candidates.iter().map(|(name, node)| (!counted.contains_key(*name)).then_some(*node));
+        Allowance::of(context, plan, counted).assign(wants, &names_sku, &Vec::from_iter(uncounted))
+    };
+    let owners = assign(&members).or_else(|_| {
+        let mut staying = members.clone();
+        staying.retain(|_, member| !member.leaving);
+        assign(&staying)
+    })?;
+    let (own, new): (Vec<_>, Vec<_>) = (candidates.iter().zip(owners))
+        .filter_map(|(&(name, node), owner)| Some((name, node, demands[owner?].member())))
+        .partition(|(name, ..)| members.contains_key(*name));
+    members.extend(own.into_iter().map(|(name, _, member)| (name.clone(), member)));
+
+    let mut allowance = Allowance::of(context, plan, &members);
+    if new.iter().all(|(_, node, _)| allowance.take(node)) {
+        members.extend(new.into_iter().map(|(name, _, member)| (name.clone(), member)));
+        return Ok(Filled { members, wait: None });
+    }
+    let leaving = members.iter().filter(|(_, member)| member.leaving).map(|(name, _)| name);
+    let wait = format!(
+        "is at its project's quota, and takes {} more after giving up {}",
+        new.len(),
+        muster_hostlist::fold(leaving)
+    );
+    Ok(Filled { members, wait: Some(wait) })
+}
+
+/// The members that have no seat in what the cluster asks for, even if that cannot be filled yet.
+pub(super) fn unseated(context: &Context, cluster: &ClusterPlan) -> Vec<NodeName> {
+    let mut members = cluster.members.clone();
+    keep_members(context, &demands(context, &context.deployment.profile), &mut members);
+    members.into_iter().filter(|(_, member)| member.leaving).map(|(name, _)| name).collect()
 }
 
 /// Marks the members that have no seat as leaving. Returns each demand's empty seats.
@@ -293,48 +347,18 @@ fn candidates<'a>(
     candidates
 }
 
-/// How many more nodes of a SKU the cluster's project may take, with `members` as this cluster's.
-fn quota_left(
-    context: &Context,
-    plan: &Plan,
-    sku: Option<&Name>,
-    members: &Members,
-) -> Option<i64> {
-    let (intent, project) = (context.world.intent, context.deployment.project()?);
-    let quota = *intent.resources.projects.get(&**project)?.quotas.get(sku?)?;
-    let others = (intent.deployments.iter())
-        .filter(|(name, other)| *name != context.name && other.project() == Some(project))
-        .flat_map(|(name, _)| plan.clusters[name].members.values());
-    let used = others.chain(members.values()).filter(|it| !it.leaving && it.sku.as_ref() == sku);
-    Some(i64::from(quota) - used.count() as i64)
-}
-
-fn over_quota(
-    context: &Context,
-    plan: &Plan,
-    demands: &[Demand],
-    open_seats: &[usize],
-    members: &Members,
-) -> Option<String> {
-    let grown = demands.iter().zip(open_seats).filter(|(_, seats)| **seats > 0);
-    grown.filter_map(|(demand, _)| demand.sku).find_map(|sku| {
-        let left = quota_left(context, plan, Some(sku), members).filter(|left| *left < 0)?;
-        Some(format!("would put its project {} over the quota for {sku}", -left))
-    })
-}
-
 fn take_all(context: &Context, plan: &mut Plan, taken: &mut HashSet<NodeName>) {
     let demands = demands(context, &context.deployment.profile);
     for demand in demands.iter().filter(|demand| demand.count == Count::All) {
         let members = &plan.clusters[context.name].members;
-        let room = (quota_left(context, plan, demand.sku, members).into_iter())
-            .chain(site::addresses_left(context, plan, members))
-            .min()
+        let room = site::addresses_left(context, plan, members)
             .map_or(usize::MAX, |left| left.max(0) as usize)
             .min(muster_hostlist::MAX_HOSTS.saturating_sub(members.len()));
+        let mut allowance = LazyCell::new(|| Allowance::of(context, plan, members));
         let joining: Vec<_> = (candidates(context, taken, members).into_iter())
             .filter(|(name, _)| members.get(*name).is_none_or(|it| it.role == Role::Compute))
             .filter(|(_, node)| demand.fits(node))
+            .filter(|(name, node)| members.contains_key(*name) || allowance.take(node))
             .take(room)
             .map(|(name, _)| name.clone())
             .collect();

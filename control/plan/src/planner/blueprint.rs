@@ -151,6 +151,7 @@ pub fn next(context: &Context, cluster: &ClusterPlan, holds: Holds) -> Option<St
         head: (head_name.clone(), cluster.address_of(head_name, head)),
         login_node: old_login_node.or(login_node),
         login: profile.login.clone(),
+        login_uid: context.deployment.login_uid,
         users: auth_domain::users(context)?,
         files: profile.files.clone(),
         site: super::site::of(context, profile)?,

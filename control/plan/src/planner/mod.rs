@@ -5,10 +5,12 @@ mod auth_domain;
 mod blueprint;
 mod checks;
 mod faults;
+mod leftovers;
 mod matching;
 mod model;
 mod outlook;
 mod preview;
+mod quota;
 mod reimage;
 mod rollout;
 mod shortage;
@@ -21,9 +23,11 @@ use std::collections::{BTreeMap, HashSet};
 pub use self::{
     allocate::obstacle,
     blueprint::vocabulary,
+    leftovers::{Data, Leftovers},
     model::*,
     outlook::{ClusterOutlook, ClusterState, Outlook},
     preview::{Preview, preview},
+    quota::machines_held,
     site::{Site, SitePlan},
     upkeep::has_ordered_layout,
 };

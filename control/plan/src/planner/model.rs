@@ -87,6 +87,8 @@ pub struct Blueprint {
     pub head: (NodeName, Option<IpAddr>),
     pub login_node: Option<(NodeName, Option<IpAddr>)>,
     pub login: Login,
+    #[serde(default = "crate::intent::shared_login_uid")]
+    pub login_uid: u32,
     pub users: Vec<User>,
     pub files: Vec<ExtraFile>,
     #[serde(default)]

@@ -1,9 +1,9 @@
 //! What an intent would come to, for `--dry-run`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use super::{
-    Blueprint, Context, Plan, World,
+    Blueprint, ClusterPlan, Context, Leftovers, Plan, World, allocate,
     blueprint::{self, Holds},
     plan,
 };
@@ -21,6 +21,8 @@ pub struct Preview {
     /// The jobs that must end first.
     pub waits: Vec<String>,
     pub shortage: Vec<String>,
+    /// The present members that leave, now or once a shortage ends, with what they hold.
+    pub leftovers: BTreeMap<NodeName, Leftovers>,
 }
 
 pub fn preview(world: World, previous: &Plan) -> BTreeMap<Name, Preview> {
@@ -34,6 +36,13 @@ pub fn preview(world: World, previous: &Plan) -> BTreeMap<Name, Preview> {
             let jobs = blueprint::kept_by(&context, node);
             preview.waits.extend(jobs.map(|jobs| format!("{jobs} on {node}: leaving the cluster")));
         }
+        let has_leavers = cluster.members.values().any(|member| member.leaving);
+        if cluster.has_run
+            && context.report().is_none()
+            && (has_leavers || deployment.deletion.is_some())
+        {
+            preview.waits.push("a report from its head: its jobs are unknown".to_owned());
+        }
         let changing = cluster.orders.drains.iter().filter(|(_, drain)| drain.for_change);
         for (node, drain) in changing.filter(|(node, _)| !cluster.is_leaving(node)) {
             let jobs = context.report().and_then(|report| name_jobs(report.jobs_on(node)));
@@ -46,7 +55,34 @@ pub fn preview(world: World, previous: &Plan) -> BTreeMap<Name, Preview> {
             preview.members = staying.map(|(name, _)| name.clone()).collect();
             preview.shortage = outlook.clusters.remove(name).unwrap_or_default().shortage;
         }
+        if let Some(present) = previous.clusters.get(name) {
+            preview.leftovers = leftovers(&context, present, cluster, !preview.shortage.is_empty());
+        }
         previews.insert(name.clone(), preview);
     }
     previews
+}
+
+fn leftovers(
+    context: &Context,
+    present: &ClusterPlan,
+    planned: &ClusterPlan,
+    is_short: bool,
+) -> BTreeMap<NodeName, Leftovers> {
+    let deployment = context.deployment;
+    let later = if is_short { allocate::unseated(context, planned) } else { Vec::new() };
+    let later = HashSet::<_>::from_iter(later);
+    let leaves = |name: &NodeName| {
+        deployment.deletion.is_some()
+            || later.contains(name)
+            || planned.members.get(name).is_none_or(|member| member.leaving)
+    };
+    let profile = present.profile.as_ref().unwrap_or(&deployment.profile);
+    (present.members.iter())
+        .filter(|(name, _)| leaves(name))
+        .filter_map(|(name, member)| {
+            let node = context.world.nodes.get(name)?;
+            Some((name.clone(), Leftovers::of(&deployment.current().spec, profile, member, node)))
+        })
+        .collect()
 }

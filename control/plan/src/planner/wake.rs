@@ -110,7 +110,7 @@ fn plan_with(world: World, current: &Plan, spares: &[&NodeName]) -> (Plan, Outlo
     for name in spares {
         nodes.get_mut(*name).expect("a spare is a node").progress = Some(up.clone());
     }
-    plan(World { nodes: &nodes, ..world }, current)
+    plan(World { nodes: &nodes, ..world }, &super::quota::without_replaced(world, current))
 }
 
 /// Labels are all that is known of a machine that has never booted.

@@ -13,11 +13,15 @@ use crate::names::{Name, UserName};
 pub struct Cluster {
     pub name: Name,
     pub profile: Name,
-    /// Without it, the cluster takes the newest version each time that the cluster is changed.
+    /// Pins the cluster to this version. Without it, a new cluster takes the newest, and one that
+    /// exists stays on its own until `muster cluster update`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub profile_version: Option<u32>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub project: Option<Name>,
+    /// Nothing deletes or prunes the cluster while this is set.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub protected: bool,
     /// Values for the profile's inputs. A secret is given as `{ secret: NAME }`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub inputs: BTreeMap<String, Value>,

@@ -13,7 +13,8 @@ pub struct Project {
     pub name: Name,
     #[serde(default, skip_serializing_if = "is_default")]
     pub description: String,
-    /// The most nodes of each SKU in all of the project's clusters. A SKU not listed has no limit.
+    /// The most machines that match each SKU in all of the project's clusters, leaving ones too. A
+    /// SKU not listed has no limit.
     #[serde(default, skip_serializing_if = "is_default")]
     pub quotas: BTreeMap<Name, u32>,
 }

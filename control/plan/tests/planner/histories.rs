@@ -58,7 +58,9 @@ fn random_event(site: &mut Site, rng: &mut Rng) {
                 Arc::make_mut(deployment).replacing = [node].into();
             }
         }
-        _ if rng.u8(..4) == 0 => site.intent.delete_cluster(&name(cluster), site.now, false),
+        _ if rng.u8(..4) == 0 => {
+            site.intent.delete_cluster(&name(cluster), site.now, false).unwrap()
+        }
         _ => {}
     }
 }

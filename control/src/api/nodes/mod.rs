@@ -2,6 +2,7 @@
 
 pub mod view;
 
+use indexmap::IndexMap;
 use muster_hostlist::fold;
 use muster_plan::{names::NodeName, resources::Role};
 use muster_proto::v1::*;
@@ -43,14 +44,18 @@ pub fn approve(state: &mut State, caller: &Caller, request: ApproveNodesRequest)
 
 pub fn accept(state: &mut State, caller: &Caller, request: AcceptNodesRequest) -> Result<Done> {
     let nodes = state.nodes_named(&request.nodes)?;
+    let token = view::hardware_token(state, &nodes);
+    token.check(&request.preview_token, &format!("the hardware of {}", fold(&nodes)))?;
     for name in &nodes {
         if let Some(why) = state.inventory[name].observed.incomplete() {
             return Err(Error::Conflict(format!("{name} cannot be accepted as it is: {why}")));
         }
     }
+    let mut accepted = IndexMap::<_, Vec<_>>::new();
     for name in &nodes {
         let drift = texts(&state.inventory[name].drift);
         if !drift.is_empty() {
+            accepted.entry(drift.join("; ")).or_default().push(name);
             state.add_history(
                 name,
                 vec![format!("accepted by {}: {}", caller.name, drift.join("; "))],
@@ -59,7 +64,11 @@ pub fn accept(state: &mut State, caller: &Caller, request: AcceptNodesRequest) -
         state.accept_hardware(name);
         state.edit_node(name, |record| record.accepted_at = clock::now());
     }
-    record(state, caller, "node.accepted", &nodes, "the observed hardware is accepted")
+    let mut done =
+        record(state, caller, "node.accepted", &nodes, "the observed hardware is accepted")?;
+    done.notes
+        .extend(accepted.into_iter().map(|(drift, names)| format!("{}: {drift}", fold(names))));
+    Ok(done)
 }
 
 pub fn drain(state: &mut State, caller: &Caller, request: DrainNodesRequest) -> Result<Done> {

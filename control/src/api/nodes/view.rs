@@ -1,5 +1,7 @@
 //! Nodes as an admin sees them.
 
+use std::collections::BTreeSet;
+
 use muster_plan::{
     inventory::{self, Severity},
     names::NodeName,
@@ -8,7 +10,7 @@ use muster_plan::{
 use muster_proto::v1::*;
 
 use crate::{
-    api::{Caller, texts},
+    api::{Caller, preview_token::PreviewToken, texts},
     clock::rfc3339,
     error::{Error, Result},
     state::State,
@@ -60,7 +62,20 @@ pub fn get(state: &State, _: &Caller, request: GetNodesRequest) -> Result<NodeDe
         hostlist => state.nodes_named(hostlist)?,
     };
     let nodes = names.iter().map(|name| detail(state, name, request.with_facts));
-    Ok(NodeDetails { nodes: nodes.collect::<Result<_>>()? })
+    let preview_token = hardware_token(state, &names).to_string();
+    Ok(NodeDetails { nodes: nodes.collect::<Result<_>>()?, preview_token })
+}
+
+/// Stands for what accepting these nodes would change.
+pub(super) fn hardware_token(state: &State, names: &[NodeName]) -> PreviewToken {
+    let mut token = PreviewToken::default();
+    for name in BTreeSet::from_iter(names) {
+        let node = &state.inventory[name];
+        // A node that was never accepted has no drift to show.
+        let first = node.accepted.is_none().then(|| node.observed.summary());
+        token.add((name, &node.drift, first));
+    }
+    token
 }
 
 pub fn health(node: &inventory::Node) -> (&'static str, Option<String>) {

@@ -1,15 +1,15 @@
 //! The commands that change a cluster.
 
-use std::{collections::BTreeMap, io, time::Duration};
+use std::{collections::BTreeMap, time::Duration};
 
-use anyhow::ensure;
+use anyhow::{bail, ensure};
 use muster_proto::v1::*;
 
 use super::wait::{self, Goal};
 use crate::{
     cli::{
         access::{env_text, file_text, without_line_end},
-        changes,
+        changes::{self, Consent},
         format::Output,
         pair,
     },
@@ -45,9 +45,8 @@ impl Inputs {
 
 #[derive(clap::Args)]
 struct Manner {
-    /// Show the config's difference and the jobs that would be waited for, and change nothing
-    #[arg(long)]
-    dry_run: bool,
+    #[command(flatten)]
+    consent: Consent,
     /// Show each node's progress until the change is complete
     #[arg(long)]
     wait: bool,
@@ -67,7 +66,7 @@ impl Manner {
         goal: Goal,
     ) -> anyhow::Result<()> {
         changes::print(changes, self.output)?;
-        match self.wait && !self.dry_run {
+        match self.wait && !self.consent.dry_run {
             true => wait::until(target, name, goal, self.timeout).await,
             false => Ok(()),
         }
@@ -100,7 +99,8 @@ impl Create {
             profile_version: self.profile_version,
             project: self.project.unwrap_or_default(),
             inputs: self.inputs.read()?,
-            dry_run: self.manner.dry_run,
+            dry_run: self.manner.consent.dry_run,
+            preview_token: self.manner.consent.preview_token.clone(),
         };
         let changes = call!(link, clusters_client::ClustersClient, create_cluster, request)?;
         self.manner.follow(target, &self.name, &changes, Goal::Ready).await
@@ -131,6 +131,12 @@ pub struct Update {
     /// Stay on the current version of the profile
     #[arg(long, conflicts_with = "profile")]
     keep_version: bool,
+    /// Let nothing delete or prune the cluster
+    #[arg(long, conflicts_with = "unprotect")]
+    protect: bool,
+    /// Lift that protection
+    #[arg(long)]
+    unprotect: bool,
     #[command(flatten)]
     manner: Manner,
 }
@@ -146,14 +152,24 @@ impl Update {
             unpin: self.unpin,
             keep_version: self.keep_version,
             replace: self.replace.unwrap_or_default(),
-            dry_run: self.manner.dry_run,
+            protected: (self.protect || self.unprotect).then_some(self.protect),
+            ..Default::default()
         };
-        let changes = call!(link, clusters_client::ClustersClient, update_cluster, request)?;
+        let send = async |Consent { dry_run, preview_token, yes }| {
+            let request = UpdateClusterRequest {
+                dry_run,
+                preview_token,
+                discard_data: yes,
+                ..request.clone()
+            };
+            call!(link, clusters_client::ClustersClient, update_cluster, request)
+        };
+        let changes = self.manner.consent.send(send).await?;
         self.manner.follow(target, &self.name, &changes, Goal::Ready).await
     }
 }
 
-/// Go back to an earlier revision's inputs and profile version, as a new revision
+/// Go back to an earlier revision, as a new one. A member restores its inputs alone
 #[derive(clap::Args)]
 pub struct Rollback {
     name: String,
@@ -165,20 +181,26 @@ pub struct Rollback {
 
 impl Rollback {
     pub async fn run(self, target: &Target, link: &Link) -> anyhow::Result<()> {
-        let (name, dry_run) = (self.name.clone(), self.manner.dry_run);
-        let request = RollBackClusterRequest { name, revision: self.revision, dry_run };
-        let changes = call!(link, clusters_client::ClustersClient, roll_back_cluster, request)?;
+        let send = async |Consent { dry_run, preview_token, yes }| {
+            let (name, revision) = (self.name.clone(), self.revision);
+            let request = RollBackClusterRequest {
+                name,
+                revision,
+                dry_run,
+                preview_token,
+                discard_data: yes,
+            };
+            call!(link, clusters_client::ClustersClient, roll_back_cluster, request)
+        };
+        let changes = self.manner.consent.send(send).await?;
         self.manner.follow(target, &self.name, &changes, Goal::Ready).await
     }
 }
 
-/// Delete a cluster and release its machines
+/// Delete a cluster and release its machines, which set its data aside. It asks first
 #[derive(clap::Args)]
 pub struct Delete {
     name: String,
-    /// Do not ask
-    #[arg(long, short)]
-    yes: bool,
     /// Cancel its running jobs, and do not wait for a head that is offline
     #[arg(long)]
     force: bool,
@@ -188,19 +210,37 @@ pub struct Delete {
 
 impl Delete {
     pub async fn run(self, target: &Target, link: &Link) -> anyhow::Result<()> {
-        let Self { name, yes, force, manner } = self;
-        if !yes && !manner.dry_run {
+        let Self { name, force, manner } = self;
+        let send = async |Consent { dry_run, preview_token, yes }| {
+            let name = name.clone();
+            let request =
+                DeleteClusterRequest { name, force, dry_run, preview_token, discard_data: yes };
+            call!(link, clusters_client::ClustersClient, delete_cluster, request)
+        };
+        let mut consent = manner.consent.clone();
+        if consent.is_open() {
+            let preview = send(Consent::to_preview()).await?;
             let request = GetClusterRequest { name: name.clone() };
             let detail = call!(link, clusters_client::ClustersClient, get_cluster, request)?;
-            let (nodes, jobs) = (detail.members.len(), detail.running_jobs.unwrap_or_default());
-            ensure!(force || jobs == 0, "{name} has running jobs ({jobs}); --force cancels them");
-            eprint!("Delete {name} (nodes: {nodes}, running jobs: {jobs}), with its queue? [y/N] ");
-            let answer = io::stdin().lines().next().transpose()?.unwrap_or_default();
-            let is_yes = ["y", "yes", &name].contains(&answer.trim().to_lowercase().as_str());
-            ensure!(is_yes, "{name} is not deleted; --yes skips the question");
+            let jobs = match detail.running_jobs {
+                Some(jobs) if jobs > 0 && !force => {
+                    bail!("{name} has running jobs ({jobs}); --force cancels them")
+                }
+                Some(jobs) => jobs.to_string(),
+                None => "unknown, since Slurm does not answer".to_owned(),
+            };
+            let nodes = detail.members.len();
+            let question = format!(
+                "Delete {name} (nodes: {nodes}, running jobs: {jobs})? Its queued jobs will not run."
+            );
+            let answer = changes::ask(&preview, &question)?;
+            ensure!(
+                ["y", "yes", &name].contains(&&*answer),
+                "{name} is not deleted; --yes skips the question"
+            );
+            consent = Consent::given_to(preview);
         }
-        let request = DeleteClusterRequest { name: name.clone(), force, dry_run: manner.dry_run };
-        let changes = call!(link, clusters_client::ClustersClient, delete_cluster, request)?;
+        let changes = send(consent).await?;
         manner.follow(target, &name, &changes, Goal::Gone).await
     }
 }

@@ -21,7 +21,8 @@ fn profile(cluster: &Cluster) -> String {
     let Cluster { profile, profile_version, newest_profile_version: newest, .. } = cluster;
     let newer =
         if newest > profile_version { format!(" (v{newest} is out)") } else { String::new() };
-    format!("{profile} v{profile_version}{newer}")
+    let retired = if cluster.profile_version_retired { ", retired" } else { "" };
+    format!("{profile} v{profile_version}{retired}{newer}")
 }
 
 pub async fn list(link: &Link, output: Output) -> anyhow::Result<()> {
@@ -58,6 +59,7 @@ pub async fn show(link: &Link, name: String, output: Output) -> anyhow::Result<(
             ("Notes", cluster.notes.clone()),
             ("Project", Vec::from_iter(cluster.project.clone())),
             ("Profile", vec![profile(cluster)]),
+            ("Protected", Vec::from_iter(cluster.protected.then(|| "from deletion".to_owned()))),
             ("Revision", vec![cluster.revision.to_string()]),
             ("Created", vec![cluster.created.clone()]),
             ("Running jobs", Vec::from_iter(shown.running_jobs.map(|jobs| jobs.to_string()))),

@@ -1,5 +1,6 @@
 mod change;
 mod look;
+mod nfs;
 mod shell;
 mod wait;
 
@@ -53,6 +54,8 @@ pub enum Command {
     Exec(shell::Exec),
     Ssh(shell::Ssh),
     Delete(change::Delete),
+    #[command(subcommand)]
+    Nfs(nfs::Command),
 }
 
 impl Command {
@@ -71,6 +74,7 @@ impl Command {
             Self::Wait { name, timeout } => {
                 wait::until(target, &name, wait::Goal::Ready, timeout).await
             }
+            Self::Nfs(command) => command.run(link).await,
             Self::Exec(args) => args.run(link).await,
             Self::Ssh(args) => args.run(link).await,
         }

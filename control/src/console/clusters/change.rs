@@ -1,4 +1,4 @@
-//! Scaling, rolling back and deleting. Each shows what it would do before it does it.
+//! Scaling, rolling back, protecting and deleting. Each shows what it would do before it does it.
 
 use axum::extract::{Path, Query};
 use maud::html;
@@ -94,17 +94,21 @@ pub async fn submit(
         keep_version: !upgrade,
         unpin: upgrade,
         dry_run: step == PREVIEW,
+        preview_token: review::token(&visit),
         ..Default::default()
     };
     match visit.ask(request).await {
         Err(error) => form_page(&visit, &subject, Some(error)),
         Ok(changes) if changes.dry_run => {
-            let body = html! { (review::changes(&changes)) (review::confirmation(&visit, &subject.action(), "Apply the change")) };
+            let body = html! { (review::changes(&changes)) (review::confirmation(&visit, &changes, &subject.action(), "Apply the change")) };
             page(&name, "Preview of the change")
                 .lead("Nothing has been changed yet.")
                 .show(&visit, body)
         }
-        Ok(_) => visit.done(vec![format!("The change to {name} is saved.")], &path(&name, "")),
+        Ok(changes) => visit.done(
+            review::notes(format!("The change to {name} is saved."), &changes),
+            &path(&name, ""),
+        ),
     }
 }
 
@@ -142,43 +146,76 @@ fn form_page(visit: &Visit, subject: &Subject, error: Option<Error>) -> Answer {
 }
 
 pub async fn roll_back(visit: Visit, Path((name, revision)): Path<(String, u32)>) -> Answer {
-    let dry_run = visit.typed.get(STEP) != APPLY;
-    let changes = visit
-        .ask(RollBackClusterRequest { name: name.clone(), revision: Some(revision), dry_run })
-        .await?;
-    if !dry_run {
-        return visit
-            .done(vec![format!("{name} goes back to revision {revision}.")], &path(&name, ""));
+    let request = RollBackClusterRequest {
+        name: name.clone(),
+        revision: Some(revision),
+        ..Default::default()
+    };
+    let mut error = None;
+    if visit.typed.get(STEP) == APPLY {
+        let preview_token = review::token(&visit);
+        match visit.ask(RollBackClusterRequest { preview_token, ..request.clone() }).await {
+            Ok(changes) => {
+                let note = match changes.resources.iter().all(|change| change.diff.is_empty()) {
+                    true => format!("{name} is unchanged."),
+                    false if visit.caller.is_admin() => {
+                        format!("{name} goes back to revision {revision}.")
+                    }
+                    false => format!("{name} goes back to the inputs of revision {revision}."),
+                };
+                return visit.done(review::notes(note, &changes), &path(&name, ""));
+            }
+            Err(refusal) => error = Some(refusal),
+        }
     }
+    let changes = visit.ask(RollBackClusterRequest { dry_run: true, ..request }).await?;
     let body = html! {
         (review::changes(&changes))
         (visit.form(&path(&name, &format!("/roll-back/{revision}")), "buttons", html! {
+            (review::token_field(&changes.preview_token))
             button.primary name=(STEP) value=(APPLY) { "Roll back" }
             a.button.quiet href=(path(&name, "/history")) { "Cancel" }
         }))
     };
     page(&name, &format!("Roll back to revision {revision}"))
         .lead("Nothing has been changed yet.")
+        .refused(error)
         .show(&visit, body)
+}
+
+pub async fn protect(visit: Visit, Path(name): Path<String>) -> Answer {
+    let protected = visit.typed.get("protected") != "false";
+    let request = UpdateClusterRequest {
+        name: name.clone(),
+        protected: Some(protected),
+        ..Default::default()
+    };
+    visit.ask(request).await?;
+    let now = if protected { "is protected from deletion" } else { "can be deleted again" };
+    visit.done(vec![format!("{name} {now}.")], &path(&name, ""))
 }
 
 pub async fn delete(visit: Visit, Path(name): Path<String>) -> Answer {
     let detail = visit.ask(GetClusterRequest { name: name.clone() }).await?;
-    let request = |dry_run| DeleteClusterRequest {
-        name: name.clone(),
-        force: visit.typed.get("force") == "true",
-        dry_run,
-    };
+    let force = visit.typed.get("force") == "true";
+    let request = DeleteClusterRequest { name: name.clone(), force, ..Default::default() };
     let error = match visit.typed.get(STEP) {
         APPLY if visit.typed.get("name").trim() != name => Some(Error::Invalid(format!(
             "type `{name}` to confirm that this is the cluster to delete"
         ))),
-        APPLY => match visit.ask(request(false)).await {
-            Ok(_) => return visit.done(vec![format!("{name} is being deleted.")], "/clusters"),
-            Err(error) => Some(error),
-        },
-        _ => visit.ask(request(true)).await.map(|_| None)?,
+        APPLY => {
+            let preview_token = review::token(&visit);
+            match visit.ask(DeleteClusterRequest { preview_token, ..request.clone() }).await {
+                Ok(changes) => {
+                    let notes = review::notes(format!("{name} is being deleted."), &changes);
+                    return visit.done(notes, "/clusters");
+                }
+                Err(error) => Some(error),
+            }
+        }
+        _ => None,
     };
+    let preview = visit.ask(DeleteClusterRequest { dry_run: true, ..request }).await?;
     let field = |name, label, hint| Field {
         name,
         label,
@@ -194,12 +231,14 @@ pub async fn delete(visit: Visit, Path(name): Path<String>) -> Answer {
         });
     let body = visit.form(&path(&name, "/delete"), "stack narrow", html! {
         (parts::card("What will happen", html! {}, html! {
-            p.muted { "Slurm stops, the cluster's keys stop working, and its machines are cleaned and given back. This cannot be undone." }
+            p.muted { "Slurm stops, the cluster's keys stop working, queued jobs do not run, and its machines are given back. This cannot be undone." }
             dl.facts.after {
                 (parts::fact("Nodes given back", html! { @if nodes.is_empty() { "None" } @else { code { (nodes) } } }))
                 (parts::fact("Running jobs", jobs))
             }
         }))
+        @for effect in &preview.clusters { (review::data(effect)) }
+        (review::token_field(&preview.preview_token))
         .card.stack {
             (field("force", "Force", "Cancels running jobs, and does not wait for a head that is offline.").switch())
             (Field { required: true, ..field("name", &confirm, "") }.line("text"))

@@ -37,12 +37,13 @@ pub async fn submit(visit: Visit, Path(profile): Path<String>) -> Answer {
         project: visit.typed.get("project").to_owned(),
         inputs: inputs::differences(&form, &inputs::defaults(&form), &visit.typed).0,
         dry_run: step == PREVIEW,
+        preview_token: review::token(&visit),
     };
     match visit.ask(request).await {
         Err(error) => form_page(&visit, &form, Some(error)).await,
         Ok(changes) if changes.dry_run => {
             let (page, action) = heading(&form, &format!("Preview of {name}"));
-            let body = html! { (review::changes(&changes)) (review::confirmation(&visit, &action, "Create cluster")) };
+            let body = html! { (review::changes(&changes)) (review::confirmation(&visit, &changes, &action, "Create cluster")) };
             page.lead("Nothing has been created yet.").show(&visit, body)
         }
         Ok(_) => visit.done(Vec::new(), &super::path(name, "")),

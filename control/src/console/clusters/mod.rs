@@ -9,7 +9,10 @@ mod tabs;
 
 use std::sync::Arc;
 
-use axum::{Router, routing::get};
+use axum::{
+    Router,
+    routing::{get, post},
+};
 use maud::{Markup, html};
 use muster_proto::v1::{Cluster, ListClustersRequest};
 
@@ -34,6 +37,7 @@ pub(super) fn routes() -> Router<Arc<Console>> {
             "/clusters/{name}/roll-back/{revision}",
             get(change::roll_back).post(change::roll_back),
         )
+        .route("/clusters/{name}/protect", post(change::protect))
         .route("/clusters/{name}/delete", get(change::delete).post(change::delete))
 }
 
@@ -114,8 +118,13 @@ fn tab_page(visit: &Visit, cluster: &Cluster, current: &str, content: Markup) ->
         @if cluster.managed_by_git {
             (parts::tags(["Managed by git"]))
         } @else if is_owner(visit) {
-            @if cluster.state != "deleting" { a.button href=(path(name, "/change")) { "Scale or change" } }
-            a.button.danger href=(path(name, "/delete")) { "Delete" }
+            @if cluster.state != "deleting" {
+                a.button href=(path(name, "/change")) { "Scale or change" }
+                (visit.form(&path(name, "/protect"), "", html! {
+                    button name="protected" value=(!cluster.protected) { @if cluster.protected { "Unprotect" } @else { "Protect" } }
+                }))
+            }
+            @if !cluster.protected { a.button.danger href=(path(name, "/delete")) { "Delete" } }
         }
     };
     let body = html! {

@@ -109,6 +109,7 @@ fn about(visit: &Visit, cluster: &Cluster, detail: &ClusterDetail) -> Markup {
     let profile = html! {
         @if super::is_owner(visit) { a href={ "/profiles/" (cluster.profile) } { (cluster.profile) } } @else { (cluster.profile) }
         span.muted { " v" (cluster.profile_version) }
+        @if cluster.profile_version_retired { p.hint { "This version is retired." } }
         @if cluster.newest_profile_version > cluster.profile_version { p.hint { "Version " (cluster.newest_profile_version) " is out." } }
     };
     html! {
@@ -116,6 +117,7 @@ fn about(visit: &Visit, cluster: &Cluster, detail: &ClusterDetail) -> Markup {
             dl.facts {
                 (parts::fact("Profile", profile))
                 (parts::fact("Project", cluster.project.as_deref().unwrap_or_default()))
+                @if cluster.protected { (parts::fact("Protected", "From deletion")) }
                 (parts::fact("Revision", cluster.revision))
                 (parts::fact("Running jobs", parts::or_dash(detail.running_jobs)))
                 (parts::fact("Created", html! { (parts::time(&cluster.created)) " UTC" }))

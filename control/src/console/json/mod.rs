@@ -37,6 +37,11 @@ pub fn router(control: Arc<Control>) -> Router {
             "/profiles/{name}",
             "Get a profile's form, and how many machines are free for it",
         )
+        .add::<RetireProfileRequest>(
+            Method::POST,
+            "/profiles/{name}/retire",
+            "Let no cluster move to a version",
+        )
         .add::<ListClustersRequest>(Method::GET, "/clusters", "List the clusters")
         .add::<CreateClusterRequest>(Method::POST, "/clusters", "Create a cluster")
         .add::<GetClusterRequest>(
@@ -70,6 +75,16 @@ pub fn router(control: Arc<Control>) -> Router {
             Method::POST,
             "/clusters/{name}/exec",
             "Run a Slurm client command on the head",
+        )
+        .add::<ListNfsFoldersRequest>(
+            Method::GET,
+            "/nfs-folders",
+            "List the folders that clusters have on NFS exports",
+        )
+        .add::<ReleaseNfsExportRequest>(
+            Method::POST,
+            "/nfs-folders/release",
+            "Say that deleted clusters' folders on an export are removed",
         )
         .add::<ListEventsRequest>(Method::GET, "/events", "Read the audit log")
         .add::<ListNodesRequest>(Method::GET, "/nodes", "List the nodes")

@@ -8,7 +8,7 @@ use muster_proto::v1::{
 
 use crate::{
     console::{
-        view::{fields::Field, parts},
+        view::{fields::Field, parts, review},
         visit::Visit,
     },
     error::{Error, Result},
@@ -21,7 +21,9 @@ pub async fn perform(visit: &Visit, name: &str) -> Result<Vec<String>> {
     let nodes = name.to_owned();
     let done = match visit.typed.get(ACTION) {
         "approve" => visit.ask(ApproveNodesRequest { nodes }).await,
-        "accept" => visit.ask(AcceptNodesRequest { nodes }).await,
+        "accept" => {
+            visit.ask(AcceptNodesRequest { nodes, preview_token: review::token(visit) }).await
+        }
         "resume" => visit.ask(ResumeNodesRequest { nodes }).await,
         "drain" => {
             visit
@@ -50,7 +52,19 @@ fn path(name: &str) -> String {
     format!("/nodes/{name}")
 }
 
-pub fn button(visit: &Visit, node: &Node, action: &str, class: &str, label: &str) -> Markup {
+/// Accepts the hardware that the page shows, and no later one.
+pub fn accept(visit: &Visit, node: &Node, preview_token: &str) -> Markup {
+    visit.form(
+        &path(&node.name),
+        "",
+        html! {
+            (review::token_field(preview_token))
+            button name=(ACTION) value="accept" { "Accept as it is" }
+        },
+    )
+}
+
+fn button(visit: &Visit, node: &Node, action: &str, class: &str, label: &str) -> Markup {
     visit.form(
         &path(&node.name),
         "",

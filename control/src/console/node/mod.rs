@@ -48,10 +48,11 @@ async fn page(visit: &Visit, name: &str, refusal: Option<Error>) -> Answer {
         Err(Error::NotFound(_)) => None,
         listed => listed?.machines.pop(),
     };
-    let mut detail = match (visit.ask(request).await, &machine) {
+    let mut details = match (visit.ask(request).await, &machine) {
         (Err(Error::NotFound(_)), Some(machine)) => return declared::page(visit, machine, refusal),
-        (found, _) => found?.nodes.pop().unwrap_or_default(),
+        (found, _) => found?,
     };
+    let mut detail = details.nodes.pop().unwrap_or_default();
     let (node, facts) =
         (detail.node.take().unwrap_or_default(), detail.facts.take().unwrap_or_default());
     let explanation = visit.ask(ExplainNodeRequest { node: name.clone() }).await;
@@ -63,7 +64,7 @@ async fn page(visit: &Visit, name: &str, refusal: Option<Error>) -> Answer {
         .columns {
             #hardware .stack data-live {
                 (troubles(&node, &detail))
-                @if !detail.drift.is_empty() { (drift(visit, &node, &detail)) }
+                @if !detail.drift.is_empty() { (drift(visit, &node, &detail, &details.preview_token)) }
                 (parts::card("Hardware", html! { span.hint { "As last observed" } }, drawing::draw(&facts)))
                 (slurm::card(&name, &explanation))
             }
@@ -110,8 +111,8 @@ fn troubles(node: &Node, detail: &NodeDetail) -> Markup {
     }
 }
 
-fn drift(visit: &Visit, node: &Node, detail: &NodeDetail) -> Markup {
-    let accept = actions::button(visit, node, "accept", "", "Accept as it is");
+fn drift(visit: &Visit, node: &Node, detail: &NodeDetail, preview_token: &str) -> Markup {
+    let accept = actions::accept(visit, node, preview_token);
     parts::card(
         "The hardware has changed",
         accept,

@@ -82,7 +82,12 @@ async fn apply(visit: &Visit, edited: &Edited, dry_run: bool) -> Result<Answer> 
     let text = manifest::to_yaml([Resource::Profile(Arc::new(profile))])?;
     let files = vec![TextFile { path: "form".to_owned(), content: text.clone() }];
     let changes = visit
-        .ask(ApplyRequest { files, dry_run, ..Default::default() })
+        .ask(ApplyRequest {
+            files,
+            dry_run,
+            preview_token: review::token(visit),
+            ..Default::default()
+        })
         .await
         .map_err(without_place)?;
     if !dry_run {
@@ -95,7 +100,7 @@ async fn apply(visit: &Visit, edited: &Edited, dry_run: bool) -> Result<Answer> 
     let body = html! {
         (super::description(&form))
         (review::changes(&changes))
-        (review::confirmation(visit, &action, "Save profile"))
+        (review::confirmation(visit, &changes, &action, "Save profile"))
     };
     Ok(page.lead("As members will see it. Nothing has been saved yet.").show(visit, body))
 }

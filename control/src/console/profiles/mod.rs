@@ -3,10 +3,15 @@
 mod draft;
 mod edit;
 mod editor;
+mod versions;
 
 use std::sync::Arc;
 
-use axum::{Router, extract::Path, routing::get};
+use axum::{
+    Router,
+    extract::Path,
+    routing::{get, post},
+};
 use maud::{Markup, html};
 use muster_proto::v1::{GetProfileRequest, ListProfilesRequest, ProfileForm, ProfileSummary};
 
@@ -25,6 +30,7 @@ pub(super) fn routes() -> Router<Arc<Console>> {
         .route("/profiles", get(catalogue))
         .route("/profiles/{name}", get(show))
         .route("/profiles/{name}/edit", get(edit::show).post(edit::submit))
+        .route("/profiles/{name}/retire", post(versions::retire))
         .route("/new-profile", get(edit::show).post(edit::submit))
 }
 
@@ -95,7 +101,8 @@ async fn show(visit: Visit, Path(name): Path<String>) -> Answer {
     };
     let badge = parts::tags(profile.managed_by_git.then_some("Managed by git, so read-only here"));
     let page = Page::within(Section::Profiles, title(&profile)).lead(&profile.description);
-    page.badge(badge).actions(actions).show(&visit, description(&form))
+    let body = html! { (description(&form)) @if visit.caller.is_admin() { (versions::card(&visit, &profile)) } };
+    page.badge(badge).actions(actions).show(&visit, body)
 }
 
 /// The read-me, and the form as members get it.

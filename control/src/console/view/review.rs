@@ -4,12 +4,13 @@ use maud::{Markup, html};
 use muster_proto::v1::{Changes, ClusterEffect};
 
 use super::parts;
-use crate::console::visit::Visit;
+use crate::{api::data_notes, console::visit::Visit};
 
 /// Names the button that sent a form.
 pub const STEP: &str = "step";
 pub const PREVIEW: &str = "preview";
 pub const APPLY: &str = "apply";
+const PREVIEW_TOKEN: &str = "preview_token";
 
 const MOST_DIFF_LINES: usize = 2000;
 
@@ -50,7 +51,8 @@ fn cluster_effect(effect: &ClusterEffect) -> Markup {
     let nodes = |hostlist: &str| html! { @if hostlist.is_empty() { span.muted { "None" } } @else { code { (hostlist) } } };
     html! {
         (parts::notice("warn", "There are not enough machines, so the cluster will wait", &effect.shortage))
-        (parts::notice("warn", "The change will wait for running jobs", &effect.waits_for))
+        (parts::notice("warn", "The change will wait for", &effect.waits_for))
+        (data(effect))
         (parts::card(&format!("Effect on {}", effect.name), html! {}, html! {
             dl.facts {
                 (parts::fact("Nodes that join", nodes(&effect.joining)))
@@ -63,15 +65,39 @@ fn cluster_effect(effect: &ClusterEffect) -> Markup {
     }
 }
 
+/// What becomes of the data on the machines that leave.
+pub fn data(effect: &ClusterEffect) -> Markup {
+    match effect.needs_consent {
+        true => parts::notice("bad", "Data will be lost", &data_notes(effect)),
+        false => parts::notice("info", "Data on the nodes that leave", &data_notes(effect)),
+    }
+}
+
+/// What a change did to data, for the page that follows it.
+pub fn notes(first: String, changes: &Changes) -> Vec<String> {
+    [first].into_iter().chain(changes.clusters.iter().flat_map(data_notes)).collect()
+}
+
+/// Ties a form to what its page shows.
+pub fn token_field(token: &str) -> Markup {
+    html! { input type="hidden" name=(PREVIEW_TOKEN) value=(token); }
+}
+
+/// The token of the page that the form was sent from.
+pub fn token(visit: &Visit) -> String {
+    visit.typed.get(PREVIEW_TOKEN).to_owned()
+}
+
 /// Sends again exactly what was previewed, or returns it to its form.
-pub fn confirmation(visit: &Visit, action: &str, verb: &str) -> Markup {
+pub fn confirmation(visit: &Visit, preview: &Changes, action: &str, verb: &str) -> Markup {
     visit.form(
         action,
         "buttons",
         html! {
-            @for (name, value) in visit.typed.0.iter().filter(|(name, _)| *name != STEP) {
+            @for (name, value) in visit.typed.0.iter().filter(|(name, _)| ![STEP, PREVIEW_TOKEN].contains(&name.as_str())) {
                 input type="hidden" name=(name) value=(value);
             }
+            (token_field(&preview.preview_token))
             button.primary name=(STEP) value=(APPLY) { (verb) }
             button name=(STEP) value="edit" { "Back to the form" }
         },

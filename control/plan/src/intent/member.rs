@@ -1,0 +1,164 @@
+//! What a project's member may do to a cluster: only what the newest profile allows, and nothing
+//! that undoes an admin's decision.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{Deployment, Intent, Refusal, Revision, Stamp, form};
+use crate::{
+    names::Name,
+    resources::{Cluster, Kind, Profile, ResourceId},
+};
+
+/// Whose decisions a cluster's settings are. By default an admin's.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Authority {
+    pub pinned_by_member: bool,
+    pub protected_by_member: bool,
+    /// For each profile that an admin moved the cluster out of or back in, the last version that
+    /// it had then. A member cannot move the cluster to that one or an earlier one.
+    pub left_by_admin: BTreeMap<Name, u32>,
+}
+
+impl Authority {
+    pub fn bars(&self, profile: &Name, version: u32) -> bool {
+        self.left_by_admin.get(profile).is_some_and(|left| version <= *left)
+    }
+}
+
+impl Intent {
+    /// As [`Intent::revise`], for a member.
+    pub fn revise_as_member(
+        &mut self,
+        spec: &Cluster,
+        profile_version: Option<u32>,
+        stamp: &Stamp,
+    ) -> Result<(), Refusal> {
+        let old = self.deployments.get(&spec.name).cloned();
+        self.check_member(spec, profile_version, old.as_deref())
+            .map_err(|why| Refusal { resource: ResourceId::new(Kind::Cluster, &spec.name), why })?;
+        self.revise(spec, profile_version, stamp)?;
+
+        let before = old.as_ref().map(|old| &old.current().spec);
+        let mut authority = old.as_ref().map(|old| old.authority.clone()).unwrap_or_default();
+        if before.and_then(|before| before.profile_version) != spec.profile_version {
+            authority.pinned_by_member = spec.profile_version.is_some();
+        }
+        if before.is_some_and(|before| before.protected) != spec.protected {
+            authority.protected_by_member = spec.protected;
+        }
+        *self.authority_mut(&spec.name) = authority;
+        Ok(())
+    }
+
+    /// As an admin's change leaves it.
+    pub(super) fn authority_after(&self, old: &Deployment, new: &Revision) -> Authority {
+        let (last, mut authority) = (old.current(), old.authority.clone());
+        authority.pinned_by_member &= last.spec.profile_version == new.spec.profile_version;
+        authority.protected_by_member &= last.spec.protected == new.spec.protected;
+        let left = &last.spec.profile;
+        if new.spec.profile != *left || new.profile_version < last.profile_version {
+            let versions = self.profile_versions.get(left).map_or(0, Vec::len);
+            authority.left_by_admin.insert(left.clone(), versions as u32);
+        }
+        authority
+    }
+
+    /// Panics unless the cluster exists.
+    pub fn authority_mut(&mut self, cluster: &Name) -> &mut Authority {
+        let deployment = self.deployments.get_mut(cluster).expect("the cluster exists");
+        &mut Arc::make_mut(deployment).authority
+    }
+
+    /// Checks what differs from the cluster as it is. Secret inputs may still be plain.
+    pub fn check_member(
+        &self,
+        spec: &Cluster,
+        profile_version: Option<u32>,
+        old: Option<&Deployment>,
+    ) -> Result<(), String> {
+        let name = &spec.profile;
+        let (version, profile) = self.profile(name, profile_version.or(spec.profile_version))?;
+        let (newest_version, newest) = self.profile(name, None)?;
+        let last = old.map(Deployment::current);
+        let moves = !last.is_some_and(|last| last.is_on(name, version));
+        let pin_changes = last.and_then(|last| last.spec.profile_version) != spec.profile_version;
+
+        if let Some(old) = old {
+            let (last, authority) = (old.current(), &old.authority);
+            check_fixed(spec, last)?;
+            let is_admins_pin = last.spec.profile_version.is_some() && !authority.pinned_by_member;
+            if is_admins_pin && (moves || pin_changes) {
+                return Err(format!(
+                    "an admin pinned it to version {} of {}, and only an admin can change that",
+                    last.profile_version, last.spec.profile
+                ));
+            }
+            if last.spec.protected && !authority.protected_by_member && !spec.protected {
+                return Err("an admin protected it, and only an admin can lift that".into());
+            }
+            if moves && authority.bars(name, version) {
+                return Err(format!(
+                    "an admin moved it off {name} as of version {}, and only an admin can move it \
+                     back",
+                    authority.left_by_admin[name]
+                ));
+            }
+        }
+        let picks = moves || pin_changes && spec.profile_version.is_some();
+        if picks && version != newest_version {
+            return Err(format!(
+                "only an admin can pick version {version} of {name}: the newest is {newest_version}"
+            ));
+        }
+        // The version that the cluster is on checks the inputs too, as it does for an admin.
+        match old.filter(|_| version != newest_version) {
+            Some(old) => check_inputs(spec, old, profile, newest)
+                .map_err(|why| format!("{why} in version {newest_version} of {name}, the newest")),
+            None => Ok(()),
+        }
+    }
+}
+
+fn check_fixed(spec: &Cluster, last: &Revision) -> Result<(), String> {
+    let Cluster { users, accounts, .. } = &*last.spec;
+    match spec.users == *users && spec.accounts == *accounts {
+        true => Ok(()),
+        false => Err("only an admin can change its users and accounts".into()),
+    }
+}
+
+/// Each input whose value changes, also by going back to its default, must suit `newest`.
+fn check_inputs(
+    spec: &Cluster,
+    old: &Deployment,
+    profile: &Profile,
+    newest: &Profile,
+) -> Result<(), String> {
+    let values = |inputs| -> BTreeMap<&str, Value> {
+        let values = form::values(profile, inputs).into_iter();
+        values.map(|(field, value)| (field.name, value)).collect()
+    };
+    // What this version refuses is refused with its own words, later.
+    let Ok(accepted) = form::accept(profile, &spec.inputs) else { return Ok(()) };
+    let before = values(&old.current().spec.inputs);
+    let fields = form::fields(newest);
+    for (key, value) in values(&accepted) {
+        if before.get(key) == Some(&value) {
+            continue;
+        }
+        let field = form::find(&fields, key).map_err(|_| format!("there is no input `{key}`"))?;
+        if field.default.as_ref() == Some(&value) {
+            continue;
+        }
+        if !field.settable {
+            return Err(format!("input `{key}` may not be overridden"));
+        }
+        let checked = field.input.accept(field.value_type, &value);
+        checked.map_err(|why| format!("input `{key}`: {why}"))?;
+    }
+    Ok(())
+}
