@@ -214,3 +214,21 @@ fn two_machines_cannot_declare_one_bmc() {
         "Machine n2: the BMC 10.1.0.1 is also n1's"
     );
 }
+
+#[test]
+fn a_spare_is_powered_on_to_replace_a_member_at_full_quota() {
+    let mut fleet = Fleet::up(3);
+    for yaml in [
+        "{ kind: Sku, name: any }",
+        "{ kind: Project, name: red, quotas: { any: 2 } }",
+        "{ kind: Profile, name: p, pools: { cpu: { count: 1 } } }",
+        "{ kind: Cluster, name: c, profile: p, project: red }",
+    ] {
+        fleet.apply(yaml).unwrap();
+    }
+    fleet.power_off("n3");
+    assert_eq!(fleet.would_power_on(&[]), "");
+    let deployment = fleet.intent.deployments.values_mut().next().unwrap();
+    std::sync::Arc::make_mut(deployment).replacing.insert(name("n2"));
+    assert_eq!(fleet.would_power_on(&[]), "n3");
+}
