@@ -80,9 +80,7 @@ impl<'a> Change<'a> {
                 continue;
             }
             let text = plain_text(&field.input.accept(InputType::Secret, value).map_err(refuse)?);
-            let mut names = (1..).map(|number| format!("{cluster}.{}.{number}", field.name));
-            let name = names.find(|name| state.secret(name).map_or(true, |old| old == text));
-            let name = name.expect("numbers do not run out");
+            let name = state.secret_input_name(&cluster, field.name, &text);
             *value = serde_json::json!({ "secret": name });
             if !state.tables.secrets.contains_key(&name) {
                 self.secrets.push(NewSecret { name, value: text, cluster: Some(cluster.clone()) });
@@ -93,6 +91,8 @@ impl<'a> Change<'a> {
 
     pub fn finish(self, state: &mut State, dry_run: bool) -> Result<Changes> {
         state.check_database_passwords(&self.intent)?;
+        let is_new = |name: &str| self.secrets.iter().any(|secret| secret.name == name);
+        state.check_secret_inputs(&self.intent, is_new)?;
         let mut token = PreviewToken::default();
         let resources = self.named.iter().map(|id| self.describe(state, id, &mut token));
         let resources: Vec<_> = resources.collect::<Result<_>>()?;

@@ -30,6 +30,7 @@ use crate::{
 
 const MOST_ALERTS: usize = 20;
 const OF_A_NODE: [&str; 5] = ["nodes", "observed_facts", "accepted_facts", "releases", "held_off"];
+const OF_A_PROFILE: [&str; 2] = ["profile_versions", "retired_versions"];
 const OF_A_CLUSTER: [&str; 3] = ["deployments", "cluster_plans", "cluster_secrets"];
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -152,7 +153,7 @@ impl Tables {
             self.hold_node(key);
         } else if OF_A_CLUSTER.contains(&kind.as_str()) {
             self.hold(&ResourceId::new(Kind::Cluster, key));
-        } else if kind == "profile_versions" {
+        } else if OF_A_PROFILE.contains(&kind.as_str()) {
             self.hold(&ResourceId::new(Kind::Profile, key));
         } else if kind == "resources"
             && let Some((kind, name)) = key.split_once(' ')
@@ -182,7 +183,7 @@ impl Tables {
         self.hold_record("from_git", &resource.to_string());
         match resource.kind {
             Kind::Machine => self.hold_node(name),
-            Kind::Profile => self.hold_record("profile_versions", name),
+            Kind::Profile => OF_A_PROFILE.iter().for_each(|kind| self.hold_record(kind, name)),
             Kind::Cluster => {
                 for member in
                     self.cluster_plans.get(name).iter().flat_map(|plan| plan.members.keys())

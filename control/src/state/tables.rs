@@ -67,6 +67,8 @@ macro_rules! tables {
                 // Nobody asks for these edits, so a refusal would only stop the server's own work.
                 self.counters.spare_quarantined();
                 self.from_git.spare_quarantined();
+                self.login_uids.spare_quarantined();
+                self.nfs_folders.spare_quarantined();
                 let mut changes = Vec::new();
                 let checked =
                     Ok(())$(.and_then(|()| self.$name.check(stringify!($name), &mut changes)))*;
@@ -101,7 +103,12 @@ tables! {
     /// The resources that the git branch holds, by the same key.
     from_git: (),
     profile_versions: Vec<Arc<Profile>>,
+    retired_versions: std::collections::BTreeSet<u32>,
     deployments: Arc<Deployment>,
+    /// By uid. None is ever given again.
+    login_uids: (),
+    /// By path.
+    nfs_folders: muster_plan::intent::NfsFolder,
     cluster_plans: ClusterPlan,
     releases: Release,
     nodes: NodeRecord,
@@ -120,6 +127,23 @@ tables! {
 }
 
 pub(super) const GENERATION: &str = "generation";
+
+impl Tables {
+    fn read_claims(&self, intent: &mut Intent) -> anyhow::Result<()> {
+        intent.retired_versions = named(&self.retired_versions)?;
+        intent.login_uids = named(&self.login_uids)?.into_keys().collect();
+        intent.nfs_folders = named(&self.nfs_folders)?;
+        // An earlier release kept no such records.
+        intent.record_nfs_folders();
+        Ok(())
+    }
+
+    fn put_claims(&mut self, intent: &Intent) {
+        self.retired_versions.mirror(&intent.retired_versions);
+        self.login_uids.mirror(intent.login_uids.iter().map(|uid| (uid.to_string(), &())));
+        self.nfs_folders.mirror(&intent.nfs_folders);
+    }
+}
 
 fn named<V: Clone, K: std::str::FromStr + Ord>(table: &Table<V>) -> Result<BTreeMap<K, V>, K::Err> {
     table.iter().map(|(key, value)| Ok((key.parse()?, value.clone()))).collect()
@@ -140,6 +164,7 @@ impl Tables {
             ..Intent::default()
         };
         self.resources.values().for_each(|resource| intent.resources.insert(resource.clone()));
+        self.read_claims(&mut intent)?;
         Ok(intent)
     }
 
@@ -155,6 +180,7 @@ impl Tables {
         }
         self.profile_versions.mirror(&intent.profile_versions);
         self.deployments.mirror(&intent.deployments);
+        self.put_claims(intent);
         self.from_git.retain(|key, ()| self.resources.contains_key(key));
     }
 

@@ -236,6 +236,8 @@ fn object(typed: &Typed, start: &str, keys: &[&[Key]]) -> Result<Map<String, Val
 }
 
 pub fn profile(typed: &Typed) -> Result<Profile> {
+    let yaml = typed.0.iter().filter(|(key, _)| key.ends_with(REST));
+    crate::manifest::Budget::check_fields(&Vec::from_iter(yaml.map(|(_, text)| text.as_str())))?;
     let mut profile = object(typed, "", &PLAIN)?;
     profile.insert("name".to_owned(), typed.get("name").trim().into());
     for (map, keys) in MAPS {
