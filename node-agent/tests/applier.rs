@@ -77,6 +77,7 @@ impl Node {
             path: path.to_string(),
             mode: 0o644,
             parts: vec![digest(text.as_bytes())],
+            ..File::default()
         };
         let membership = Some(Membership {
             cluster_id: "id".into(),

@@ -82,6 +82,9 @@ pub struct Progress {
     pub config_error: Option<String>,
     /// Empty unless the agent manages its host.
     pub disks: Vec<crate::machine::Disk>,
+    pub set_aside: Vec<crate::machine::SetAside>,
+    /// Its agent erases a disk, where an older one only removes the signatures.
+    pub can_erase: bool,
 }
 
 impl Node {

@@ -158,6 +158,7 @@ pub fn set_secret(state: &mut State, caller: &Caller, request: SetSecretRequest)
     }
     let owner = state.tables.secrets.get(&*name).and_then(|secret| secret.cluster.clone());
     state.set_secret(&name, &request.value, owner);
+    state.reissue_files_of(&name);
     record(state, caller, "secret.set", format!("secret {name} is stored"))
 }
 
@@ -195,6 +196,7 @@ pub fn delete_secret(
     if let Some(cluster) = state.database_user(&name) {
         return Err(Error::Conflict(format!("the accounting of {cluster} uses the secret {name}")));
     }
+    state.check_no_file_holds(&name)?;
     state.tables.secrets.remove(&name);
     record(state, caller, "secret.deleted", format!("secret {name} is deleted"))
 }

@@ -83,6 +83,7 @@ impl<'a> Change<'a> {
 
     pub fn finish(self, state: &mut State, dry_run: bool) -> Result<Changes> {
         state.check_database_passwords(&self.intent)?;
+        state.check_secret_files(&self.intent)?;
         let resources = self.named.iter().map(|id| self.describe(state, id));
         let resources: Vec<_> = resources.collect::<Result<_>>()?;
         let changes = Changes { clusters: self.effects(state), resources, dry_run };

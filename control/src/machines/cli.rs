@@ -21,6 +21,8 @@ use crate::{
     client::{Target, call},
 };
 
+const LONG_WIPE: Duration = Duration::from_secs(5);
+
 /// Declare machines and their BMCs, and look after their disks
 #[derive(clap::Subcommand)]
 pub enum MachineCommand {
@@ -43,17 +45,17 @@ pub enum MachineCommand {
         #[command(flatten)]
         output: Output,
     },
-    /// Show what is on the disks of connected nodes
+    /// Show what is on the disks of connected nodes, and what clusters left set aside there
     Disks {
         /// A hostlist; all by default
         nodes: Option<String>,
         #[command(flatten)]
         output: Output,
     },
-    /// Make a disk blank, so that a new cluster may format it. Its data is lost
+    /// Erase a disk, so that a new cluster may format it, or erase data that is set aside
     Wipe {
         node: String,
-        /// As `muster machine disks` names it
+        /// The disk or the data, as `muster machine disks` names it
         disk: String,
         /// Do not ask
         #[arg(short, long)]
@@ -126,22 +128,27 @@ impl MachineCommand {
             Self::Disks { nodes, output } => {
                 let request = ListDisksRequest { machines: nodes.unwrap_or_default() };
                 let list = call!(link, machines_client::MachinesClient, list_disks, request)?;
-                let header = ["NODE", "DISK", "SIZE", "MODEL", "SERIAL", "CONTENT"];
-                output.print(&list.disks, || table(&header, list.disks.iter().map(disk_row)))
+                output.print(&list.disks, || disk_tables(&list.disks))
             }
             Self::Wipe { node, disk, yes } => {
                 if !yes {
-                    eprint!("Wipe {disk} of {node}, and lose what is on it? [y/N] ");
+                    eprint!("Erase {disk} of {node}, and lose its data for good? [y/N] ");
                     let answer = io::stdin().lines().next().transpose()?.unwrap_or_default();
                     let is_yes = ["y", "yes"].contains(&answer.trim().to_lowercase().as_str());
                     ensure!(is_yes, "{disk} is not wiped; --yes skips the question");
                 }
-                let done = call!(
-                    link,
-                    machines_client::MachinesClient,
-                    wipe_disk,
-                    WipeDiskRequest { node, disk }
-                )?;
+                let request = WipeDiskRequest { node: node.clone(), disk };
+                let wiped =
+                    async { call!(link, machines_client::MachinesClient, wipe_disk, request) };
+                let remark = async {
+                    tokio::time::sleep(LONG_WIPE).await;
+                    eprintln!(
+                        "still erasing, which goes on if you stop this command; `muster machine \
+                         disks {node}` shows how far it is"
+                    );
+                    std::future::pending().await
+                };
+                let done = tokio::select! { done = wiped => done?, never = remark => never };
                 format::print(&harmless(&done.notes.concat()))
             }
         }
@@ -236,8 +243,28 @@ fn machine_row(machine: &DeclaredMachine) -> Vec<String> {
     cells.map(|cell| cell.unwrap_or_else(|| "-".to_owned())).into()
 }
 
+fn disk_tables(disks: &[NodeDisk]) -> String {
+    let header = ["NODE", "DISK", "SIZE", "MODEL", "SERIAL", "CONTENT"];
+    let whole = table(&header, disks.iter().filter(|disk| disk.set_aside.is_none()).map(disk_row));
+    let set_aside: Vec<_> = disks.iter().filter_map(set_aside_row).collect();
+    if set_aside.is_empty() {
+        return whole;
+    }
+    let header = ["NODE", "SET ASIDE", "CLUSTER", "WHEN", "WHAT", "SIZE", "PATH"];
+    format!("{whole}\n\n{}", table(&header, set_aside))
+}
+
 fn disk_row(disk: &NodeDisk) -> Vec<String> {
-    let NodeDisk { node, name, size_mib, model, serial, content } = disk.clone();
-    let size = Mebibytes(if size_mib < 1024 { size_mib } else { size_mib / 1024 * 1024 });
-    vec![node, name, size.to_string(), model, serial, content]
+    let NodeDisk { node, name, size_mib, model, serial, content, .. } = disk.clone();
+    vec![node, name, size(size_mib), model, serial, content]
+}
+
+fn set_aside_row(disk: &NodeDisk) -> Option<Vec<String>> {
+    let SetAsideData { cluster, what, at, path, size_bytes } = disk.set_aside.clone()?;
+    let size = size_bytes.map_or_else(|| "-".to_owned(), |_| size(disk.size_mib));
+    Some(vec![disk.node.clone(), disk.name.clone(), cluster, at, what, size, path])
+}
+
+fn size(mib: u64) -> String {
+    Mebibytes(if mib < 1024 { mib } else { mib / 1024 * 1024 }).to_string()
 }

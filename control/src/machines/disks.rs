@@ -1,18 +1,21 @@
-//! Nodes' disks: what agents say of them, whose data they hold, and wiping one on request.
+//! Nodes' disks and what is set aside on them: whose data they hold, and erasing it on request.
 
 use std::sync::Arc;
 
 use muster_plan::{
-    machine::{Content, Disk},
+    inventory::Progress,
+    machine::{Content, Disk, SetAside},
     names::{Name, NodeName},
-    units::Mebibytes,
+    units::{Mebibytes, Timestamp},
 };
 use muster_proto::v1::{
-    DiskList, DiskState, Done, ExecRequest, ListDisksRequest, NodeDisk, WipeDiskRequest,
+    self, DiskList, DiskState, Done, ExecRequest, ListDisksRequest, NodeDisk, SetAsideData,
+    WipeDiskRequest,
 };
 
 use crate::{
     api::{Caller, on_node},
+    clock::rfc3339,
     error::{Error, Result},
     server::Control,
     state::{State, events::Event},
@@ -21,8 +24,12 @@ use crate::{
 /// Marks the file systems that Muster made. The UUID says for which cluster.
 pub(super) const LABEL: &str = "muster-cluster";
 const MAX_DISKS: usize = 512;
-const MAX_TEXT_CHARS: usize = 128;
-const WIPE_SECONDS: u32 = 60;
+const MAX_SET_ASIDE: usize = 1000;
+const MAX_TEXT_CHARS: usize = 256;
+/// The end of the year 9999, after which a time cannot be written.
+const LATEST_UNIX_SECONDS: u64 = 253_402_300_799;
+/// The largest hard disks take days.
+const WIPE_SECONDS: u32 = 14 * 24 * 3600;
 
 /// The UUID of a cluster's file system, so that one step both formats a disk and claims it.
 pub(super) fn volume_uuid(cluster_id: &str) -> String {
@@ -30,8 +37,11 @@ pub(super) fn volume_uuid(cluster_id: &str) -> String {
     [&hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..32]].join("-")
 }
 
+fn text(text: &str) -> String {
+    text.chars().filter(|c| !c.is_control()).take(MAX_TEXT_CHARS).collect()
+}
+
 pub fn from_wire(disks: &[DiskState]) -> Vec<Disk> {
-    let text = |text: &str| text.chars().filter(|c| !c.is_control()).take(MAX_TEXT_CHARS).collect();
     let disk = |disk: &DiskState| Disk {
         name: text(&disk.name),
         serial: text(&disk.serial),
@@ -46,10 +56,22 @@ pub fn from_wire(disks: &[DiskState]) -> Vec<Disk> {
     disks.iter().take(MAX_DISKS).map(disk).collect()
 }
 
+pub fn set_aside_from_wire(folders: &[v1::SetAside]) -> Vec<SetAside> {
+    let folder = |folder: &v1::SetAside| SetAside {
+        name: text(&folder.name),
+        cluster: text(&folder.cluster),
+        what: text(&folder.what),
+        at: Timestamp(0).plus_seconds(folder.unix_seconds.min(LATEST_UNIX_SECONDS)),
+        path: text(&folder.path),
+        size_bytes: folder.size_bytes,
+    };
+    folders.iter().take(MAX_SET_ASIDE).map(folder).collect()
+}
+
 impl State {
-    fn disks_of(&self, name: &NodeName) -> Result<&[Disk]> {
+    fn progress_of(&self, name: &NodeName) -> Result<&Progress> {
         let progress = self.inventory[name].progress.as_ref();
-        Ok(&progress.ok_or_else(|| Error::Conflict(format!("{name} is offline")))?.disks)
+        progress.ok_or_else(|| Error::Conflict(format!("{name} is offline")))
     }
 
     fn cluster_on(&self, disk: &Disk) -> Option<&Name> {
@@ -67,7 +89,8 @@ pub fn list(state: &State, _: &Caller, request: ListDisksRequest) -> Result<Disk
     nodes.sort();
     let mut disks = Vec::new();
     for node in nodes {
-        disks.extend(state.disks_of(&node)?.iter().map(|disk| NodeDisk {
+        let progress = state.progress_of(&node)?;
+        disks.extend(progress.disks.iter().map(|disk| NodeDisk {
             node: node.to_string(),
             name: disk.name.clone(),
             size_mib: disk.size.0,
@@ -79,9 +102,31 @@ pub fn list(state: &State, _: &Caller, request: ListDisksRequest) -> Result<Disk
                 (Content::Foreign(kind), None) => kind.clone(),
                 (Content::Blank, None) => "blank".to_owned(),
             },
+            set_aside: None,
+        }));
+        disks.extend(progress.set_aside.iter().map(|folder| NodeDisk {
+            node: node.to_string(),
+            name: folder.name.clone(),
+            size_mib: folder.size_bytes.unwrap_or(0).div_ceil(1 << 20),
+            content: format!("set aside: {} of {}", folder.what, folder.cluster),
+            set_aside: Some(SetAsideData {
+                cluster: folder.cluster.clone(),
+                what: folder.what.clone(),
+                at: rfc3339(folder.at),
+                path: folder.path.clone(),
+                size_bytes: folder.size_bytes,
+            }),
+            ..NodeDisk::default()
         }));
     }
     Ok(DiskList { disks })
+}
+
+struct Wipe {
+    node: NodeName,
+    request: ExecRequest,
+    /// Such as `sda of n1`.
+    subject: String,
 }
 
 pub async fn wipe(
@@ -89,34 +134,82 @@ pub async fn wipe(
     caller: Caller,
     request: WipeDiskRequest,
 ) -> Result<Done> {
+    let by = caller.name.clone();
     let accepted = control.hub.write(move |state| {
-        let [node] = &state.nodes_named(&request.node)?[..] else {
-            return Err(Error::Invalid("name one node".to_owned()));
-        };
-        let name = request.disk.trim_start_matches("/dev/");
-        let disk = state.disks_of(node)?.iter().find(|disk| disk.name == name).cloned();
-        let missing =
-            || format!("{node} has no disk {name:.40?}; `muster machine disks` lists them");
-        let disk = disk.ok_or_else(|| Error::NotFound(missing()))?;
-        if let Some(cluster) = state.cluster_on(&disk) {
-            let why = format!(
-                "{name} of {node} holds the state and homes of {cluster}: delete that first"
-            );
-            return Err(Error::Conflict(why));
-        }
-        let message = format!("wiping {name} of {node}, serial {:?}", disk.serial);
-        state.record(Event::new("disk.wipe", message).on(&[node]).by(&caller.name));
-        Ok((node.clone(), disk))
+        let wipe = accept(state, &request)?;
+        let event = Event::new("disk.wipe", format!("erasing {}", wipe.subject));
+        state.record(event.on(&[&wipe.node]).by(&caller.name));
+        Ok(wipe)
     });
-    let (node, Disk { name, serial, content, .. }) = accepted.await?;
-    let note = format!("{name} of {node} is blank");
-    let uuid = if let Content::Cluster(uuid) = content { uuid } else { String::new() };
-    let wipe_disk = Some(DiskState { name, serial, uuid, ..DiskState::default() });
-    on_node(
-        control,
-        node,
-        ExecRequest { wipe_disk, timeout_seconds: WIPE_SECONDS, ..ExecRequest::default() },
-    )
-    .await?;
-    Ok(Done { notes: vec![note] })
+    let erased = tokio::spawn(erase(control.clone(), accepted.await?, by));
+    erased.await.map_err(|error| Error::Internal(error.to_string()))?
+}
+
+fn accept(state: &State, request: &WipeDiskRequest) -> Result<Wipe> {
+    let [node] = &state.nodes_named(&request.node)?[..] else {
+        return Err(Error::Invalid("name one node".to_owned()));
+    };
+    let progress = state.progress_of(node)?;
+    let order = ExecRequest { timeout_seconds: WIPE_SECONDS, ..ExecRequest::default() };
+    let is_named = |folder: &&SetAside| [&folder.name, &folder.path].contains(&&request.disk);
+    if let Some(SetAside { name, cluster, what, .. }) = progress.set_aside.iter().find(is_named) {
+        return Ok(Wipe {
+            node: node.clone(),
+            request: ExecRequest { wipe_set_aside: name.clone(), ..order },
+            subject: format!("{name} of {node} (the {what} of {cluster})"),
+        });
+    }
+
+    let name = request.disk.trim_start_matches("/dev/");
+    let disk = progress.disks.iter().find(|disk| disk.name == name).ok_or_else(|| {
+        Error::NotFound(format!(
+            "{node} has no disk {name:.100?}, nor data of that name; `muster machine disks` lists them"
+        ))
+    })?;
+    if let Some(cluster) = state.cluster_on(disk) {
+        let why =
+            format!("{name} of {node} holds the state and homes of {cluster}: delete that first");
+        return Err(Error::Conflict(why));
+    }
+    if !progress.can_erase {
+        return Err(Error::Conflict(format!(
+            "the agent of {node} would only remove the signatures of {name}, and leave its data to \
+             the next cluster: upgrade the agent, or boot a newer image"
+        )));
+    }
+    let uuid =
+        if let Content::Cluster(uuid) = &disk.content { uuid.clone() } else { String::new() };
+    let seen = DiskState {
+        name: name.to_owned(),
+        serial: disk.serial.clone(),
+        uuid,
+        ..DiskState::default()
+    };
+    Ok(Wipe {
+        node: node.clone(),
+        request: ExecRequest { wipe_disk: Some(seen), ..order },
+        subject: format!("{name} of {node} (serial {:?})", disk.serial),
+    })
+}
+
+/// Records how it ended, also when the caller has hung up.
+async fn erase(control: Arc<Control>, wipe: Wipe, by: String) -> Result<Done> {
+    let Wipe { node, request, subject } = wipe;
+    let outcome = on_node(&control, node.clone(), request).await;
+    let (action, message) = match &outcome {
+        Ok(_) => ("disk.wiped", format!("{subject} is erased")),
+        Err(error) => (
+            "disk.wipe_failed",
+            format!(
+                "{subject}: {}. `muster machine disks {node}` shows how it stands",
+                text(&error.to_string())
+            ),
+        ),
+    };
+    let event = Event::new(action, message.clone()).on(&[&node]).by(&by);
+    control.hub.tell(move |state| state.record(event));
+    match outcome {
+        Ok(_) => Ok(Done { notes: vec![message] }),
+        Err(_) => Err(Error::Conflict(message)),
+    }
 }

@@ -100,6 +100,8 @@ pub fn status(status: v1::Status) -> News {
         waiting_for: lines(&status.waiting_for),
         config_error: optional_line(&status.config_error),
         disks: crate::machines::disks::from_wire(&status.disks),
+        set_aside: crate::machines::disks::set_aside_from_wire(&status.set_aside),
+        can_erase: status.can_erase,
     };
     News::Status { progress, ssh_host_keys: lines(&status.ssh_host_keys) }
 }

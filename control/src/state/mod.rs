@@ -2,6 +2,7 @@
 
 pub mod credentials;
 pub mod events;
+mod extra_files;
 mod hub;
 pub mod identity;
 mod journal;

@@ -64,7 +64,12 @@ fn blob(text: String) -> v1::Blob {
 
 fn file(path: &str, executable: bool, parts: &[&v1::Blob]) -> v1::File {
     let parts = parts.iter().map(|blob| blob.digest.clone()).collect();
-    v1::File { path: path.to_owned(), mode: if executable { 0o755 } else { 0o644 }, parts }
+    v1::File {
+        path: path.to_owned(),
+        mode: if executable { 0o755 } else { 0o644 },
+        parts,
+        owner: String::new(),
+    }
 }
 
 /// The files beside slurm.conf that are the same on every member.
@@ -187,17 +192,22 @@ impl State {
 
         let common =
             common_files(blueprint).into_iter().map(|(path, text)| (path, text, false, Vec::new()));
-        let extra = (blueprint.files.iter())
-            .map(|it| (it.path.as_str(), it.content.clone(), it.executable, it.roles.clone()));
         let of_services = (blueprint.services.files(&blueprint.layout).into_iter())
             .filter(|own| blueprint.files.iter().all(|it| it.path != own.path))
             .map(|it| (it.path, it.content, false, Vec::from_iter(it.role)));
-        let files = (common.chain(of_services).chain(extra))
+        let mut files: Vec<_> = (common.chain(of_services))
             .map(|(path, text, executable, roles)| {
                 let blob = blob(text);
                 (file(path, executable, &[&blob]), blob, roles)
             })
             .collect();
+        for extra in &blueprint.files {
+            let blob = blob(self.file_content(extra)?);
+            let owner = extra.owner.as_ref().map(ToString::to_string).unwrap_or_default();
+            let file =
+                v1::File { mode: extra.permissions(), owner, ..file(&extra.path, false, &[&blob]) };
+            files.push((file, blob, extra.roles.clone()));
+        }
 
         let mut groups: HashMap<_, _> =
             blueprint.hosts().map(|(name, _)| (name.clone(), None)).collect();

@@ -4,8 +4,10 @@ use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use muster_proto::v1::{File, Membership};
+use nix::unistd::Group;
 
 use super::{
+    files::Owner,
     machine::Machine,
     steps::{Blobs, Holds, Step, nothing_to_release},
 };
@@ -18,6 +20,21 @@ pub const FILES: Step = Step {
     release: nothing_to_release,
 };
 
+/// Apart from `FILES`, so that a missing account keeps no daemon from starting.
+pub const FILE_OWNERS: Step = Step {
+    name: "file-owners",
+    changes_host: true,
+    holds: Holds::Nothing,
+    apply: |_, member, _| {
+        member.files.iter().try_for_each(|file| {
+            owner(file)
+                .map(drop)
+                .with_context(|| format!("{} stays closed to all but root", file.path))
+        })
+    },
+    release: nothing_to_release,
+};
+
 fn write_files(machine: &mut Machine, member: &Membership, blobs: &Blobs) -> Result<()> {
     machine.paths.make_alias()?;
     // slurm.conf goes last, so that no client finds it before what it includes.
@@ -26,9 +43,26 @@ fn write_files(machine: &mut Machine, member: &Membership, blobs: &Blobs) -> Res
     files.sort_by_key(|file| file.path == "slurm.conf");
     for file in files {
         let path = destination(file, &machine.paths.config)?;
-        machine.write(&path, &content(file, blobs)?, mode(file), None)?;
+        let (mode, owner) = match machine.managed.then(|| owner(file)) {
+            Some(Ok(owner)) => (mode(file), Some(owner)),
+            Some(Err(_)) => (mode(file) & 0o700, Some(Owner::ROOT)),
+            None => (mode(file), None),
+        };
+        machine.write(&path, &content(file, blobs)?, mode, owner)?;
     }
     Ok(())
+}
+
+fn owner(file: &File) -> Result<Owner> {
+    match file.owner.split_once(':') {
+        None if file.owner.is_empty() => Ok(Owner::ROOT),
+        None => Owner::named(&file.owner),
+        Some((user, name)) => {
+            let group =
+                Group::from_name(name)?.with_context(|| format!("there is no group {name}"))?;
+            Ok(Owner { gid: group.gid.as_raw(), ..Owner::named(user)? })
+        }
+    }
 }
 
 pub fn is_bare(file: &File) -> bool {
@@ -58,8 +92,10 @@ pub fn content(file: &File, blobs: &Blobs) -> Result<Vec<u8>> {
 /// Changes when Slurm's daemons must restart.
 pub fn digest(member: &Membership) -> String {
     let files = member.files.iter().filter(|file| is_bare(file));
-    let mut lines: Vec<_> =
-        files.map(|it| format!("{} {} {}\n", it.path, it.mode, it.parts.join(" "))).collect();
+    let line = |file: &File| {
+        format!("{} {}{} {}\n", file.path, file.mode, file.owner, file.parts.join(" "))
+    };
+    let mut lines: Vec<_> = files.map(line).collect();
     lines.sort();
     muster_proto::digest(lines.concat().as_bytes())
 }

@@ -17,6 +17,8 @@ pub struct Owner {
 }
 
 impl Owner {
+    pub const ROOT: Self = Self { uid: 0, gid: 0 };
+
     pub fn named(name: &str) -> Result<Self> {
         let user = User::from_name(name)?.with_context(|| format!("there is no user {name}"))?;
         Ok(Self { uid: user.uid.as_raw(), gid: user.gid.as_raw() })
@@ -25,6 +27,26 @@ impl Owner {
 
 /// Returns whether the file had to be changed. With no owner it is the agent's.
 pub fn replace(path: &Path, content: &[u8], mode: u32, owner: Option<Owner>) -> Result<bool> {
+    write(path, content, mode, owner, File::sync_all)
+}
+
+/// Like `replace`, for files that come in thousands and that a power cut may leave empty.
+pub fn replace_unsynced(
+    path: &Path,
+    content: &[u8],
+    mode: u32,
+    owner: Option<Owner>,
+) -> Result<bool> {
+    write(path, content, mode, owner, |_| Ok(()))
+}
+
+fn write(
+    path: &Path,
+    content: &[u8],
+    mode: u32,
+    owner: Option<Owner>,
+    sync: fn(&File) -> io::Result<()>,
+) -> Result<bool> {
     let is_right = fs::metadata(path).is_ok_and(|it| {
         it.len() == content.len() as u64
             && it.mode() & 0o7777 == mode
@@ -40,9 +62,9 @@ pub fn replace(path: &Path, content: &[u8], mode: u32, owner: Option<Owner>) -> 
         file.write_all(content)?;
         fchown(file.as_file(), owner.map(|it| it.uid), owner.map(|it| it.gid))?;
         file.as_file().set_permissions(Permissions::from_mode(mode))?;
-        file.as_file().sync_all()?;
+        sync(file.as_file())?;
         file.persist(path)?;
-        File::open(dir)?.sync_all()
+        sync(&File::open(dir)?)
     };
     write().with_context(|| format!("cannot write {}", path.display()))?;
     Ok(true)

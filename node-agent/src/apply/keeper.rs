@@ -121,6 +121,8 @@ impl Keeper {
     pub fn status(&self) -> Status {
         Status {
             disks: Vec::new(),
+            set_aside: Vec::new(),
+            can_erase: false,
             generation: self.heard.as_ref().map_or(0, |it| it.generation),
             cluster_id: self.machine.record.cluster_id.clone(),
             waiting_for: self.waits.clone(),

@@ -39,13 +39,14 @@ pub struct Machine {
 impl Machine {
     pub fn open(options: &Options, name: String) -> Result<Self> {
         let paths = Paths::new(options)?;
-        files::make_dir(&paths.own, 0o700, None)?;
-        let record = Record::load(&paths.record())?;
+        let last = Record::load(&paths.record_in_state_dir())?;
         anyhow::ensure!(
-            record.cluster_id.is_empty() || options.manage_host == record.managed,
+            last.cluster_id.is_empty() || options.manage_host == last.managed,
             "this node joined its cluster {} --manage-host: start it so until it has left",
-            if record.managed { "with" } else { "without" }
+            if last.managed { "with" } else { "without" }
         );
+        paths.make_own()?;
+        let record = Record::load(&paths.record())?;
         Ok(Self {
             name,
             managed: options.manage_host,
@@ -85,24 +86,61 @@ impl Machine {
         mode: u32,
         owner: Option<Owner>,
     ) -> Result<bool> {
-        if !self.record.files.contains_key(path) {
+        if self.claim(path)? {
+            self.save()?;
+        }
+        files::replace(path, content, mode, owner)
+    }
+
+    /// Like `write`, for thousands of root's files. The next pass mends what a power cut spoils.
+    pub fn write_many(&mut self, files: &[(PathBuf, String)], mode: u32) -> Result<()> {
+        for (path, _) in files {
+            self.claim(path)?;
+        }
+        self.save()?;
+        for (path, content) in files {
+            files::replace_unsynced(path, content.as_bytes(), mode, None)?;
+        }
+        Ok(())
+    }
+
+    /// Like `write`, for a key that only the cluster has. A file that holds it already is not the
+    /// site's but an agent's that lost its record, so it is never put back.
+    pub fn write_key(&mut self, path: &Path, key: &[u8], owner: Option<Owner>) -> Result<bool> {
+        self.claim(path)?;
+        let copy = self.copy_of(path);
+        if fs::read(&copy).is_ok_and(|original| original == key) {
+            self.record.files.entry(path.into()).and_modify(|file| file.original = None);
+            self.save()?;
+            files::remove(&copy)?;
+        }
+        self.save()?;
+        files::replace(path, key, 0o600, owner)
+    }
+
+    /// Returns whether the record has to be saved.
+    fn claim(&mut self, path: &Path) -> Result<bool> {
+        let is_new = !self.record.files.contains_key(path);
+        if is_new {
             let original = (self.keep_original(path))
                 .with_context(|| format!("cannot keep a copy of {}", path.display()))?;
             self.record.files.insert(path.into(), WrittenFile { step: self.step.into(), original });
-            self.save()?;
         }
         self.written.insert(path.into());
-        files::replace(path, content, mode, owner)
+        Ok(is_new)
+    }
+
+    fn copy_of(&self, path: &Path) -> PathBuf {
+        self.paths.own.join("originals").join(muster_proto::digest(path.as_os_str().as_bytes()))
     }
 
     fn keep_original(&self, path: &Path) -> Result<Option<Original>> {
         let Ok(metadata) = fs::metadata(path) else { return Ok(None) };
         anyhow::ensure!(metadata.is_file(), "it is not a file");
-        let name = muster_proto::digest(path.as_os_str().as_bytes());
-        let copy = self.paths.own.join("originals").join(name);
+        let copy = self.copy_of(path);
         files::replace(&copy, &fs::read(path)?, 0o600, None)?;
         let mode = metadata.mode() & 0o7777;
-        Ok(Some(Original { copy, mode, uid: metadata.uid(), gid: metadata.gid() }))
+        Ok(Some(Original { mode, uid: metadata.uid(), gid: metadata.gid() }))
     }
 
     /// Whether the current step has written any file, in this pass or before.
@@ -112,22 +150,29 @@ impl Machine {
 
     /// Takes back the current step's files that it has not written in this pass.
     pub fn take_back_rest(&mut self) -> Result<()> {
-        let mut rest = self.record.files.clone();
-        rest.retain(|path, file| file.step == self.step && !self.written.contains(path));
-        for (path, file) in rest {
-            match &file.original {
-                Some(Original { copy, mode, uid, gid }) => {
-                    let content = fs::read(copy)
-                        .with_context(|| format!("cannot put {} back", path.display()))?;
-                    let owner = self.managed.then_some(Owner { uid: *uid, gid: *gid });
-                    files::replace(&path, &content, *mode, owner)?;
-                }
-                None => files::remove(&path)?,
-            }
-            self.record.files.remove(&path);
-            self.save()?;
-            file.original.map_or(Ok(()), |original| files::remove(&original.copy))?;
+        let rest: Vec<_> = (self.record.files.iter())
+            .filter(|(path, file)| file.step == self.step && !self.written.contains(*path))
+            .map(|(path, file)| (path.clone(), file.original.clone()))
+            .collect();
+        if rest.is_empty() {
+            return Ok(());
         }
-        Ok(())
+        let taken_back = rest.iter().try_for_each(|(path, original)| {
+            self.put_back(path, original.as_ref())?;
+            self.record.files.remove(path);
+            Ok(())
+        });
+        self.save()?;
+        for (path, _) in rest.iter().filter(|(path, _)| !self.record.files.contains_key(path)) {
+            files::remove(&self.copy_of(path))?;
+        }
+        taken_back
+    }
+
+    fn put_back(&self, path: &Path, original: Option<&Original>) -> Result<()> {
+        let Some(&Original { mode, uid, gid }) = original else { return files::remove(path) };
+        let content = fs::read(self.copy_of(path))
+            .with_context(|| format!("cannot put {} back", path.display()))?;
+        files::replace(path, &content, mode, self.managed.then_some(Owner { uid, gid })).map(drop)
     }
 }

@@ -15,6 +15,7 @@ mod process;
 mod programs;
 mod record;
 mod services;
+mod set_aside;
 mod site;
 mod slurm;
 mod steps;
@@ -85,8 +86,9 @@ pub async fn run(
     status.send_replace(keeper.status());
     let (duty, duties) = watch::channel(None);
     let (for_head, head_execs) = mpsc::channel(16);
+    let catalog = set_aside::Catalog::new(&Paths::new(&options)?);
     tokio::select! {
-        () = site::report_disks(options.manage_host, status.clone(), execs, for_head) => Ok(()),
+        () = site::report_disks(options.manage_host, catalog, status.clone(), execs, for_head) => Ok(()),
         result = follow(keeper, desired, health, status, duty) => result,
         () = head::serve(duties, head_execs, slurm) => Ok(()),
     }
@@ -110,8 +112,8 @@ async fn follow(
             keeper
         })
         .await?;
-        let disks = status.borrow().disks.clone();
-        publish(&status, Status { disks, ..keeper.status() });
+        let Status { disks, set_aside, can_erase, .. } = status.borrow().clone();
+        publish(&status, Status { disks, set_aside, can_erase, ..keeper.status() });
         publish(&duty, keeper.duty().map(Arc::new));
 
         let retry_at = Instant::now() + retry;

@@ -12,15 +12,22 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use nix::unistd::geteuid;
 
-use super::{Options, files};
+use super::{Options, files, programs};
 
 /// A socket's path holds 107 bytes, and a job step's has the node's name and the step's id in it.
 const LONGEST_SOCKET_ROOT: usize = 40;
+const RECORD: &str = "record.json";
+/// What a managed host must remember even if the state directory is lost.
+const NODE_DIR: &str = "/var/lib/muster-node";
 
 #[derive(Debug, Clone)]
 pub struct Paths {
     /// The applier's own notes.
     pub own: PathBuf,
+    /// Where they are without --manage-host. With it, this is a link to `own`.
+    own_in_state_dir: PathBuf,
+    /// Lists all that is set aside, and holds what was on its file system.
+    pub set_aside: PathBuf,
     pub config: PathBuf,
     /// Holds `slurmctld/` and `slurmd/`.
     pub state: PathBuf,
@@ -41,7 +48,9 @@ impl Paths {
         if options.manage_host {
             ensure!(geteuid().is_root(), "--manage-host needs root");
             return Ok(Self {
-                own,
+                own: Path::new(NODE_DIR).join("applied"),
+                own_in_state_dir: own,
+                set_aside: Path::new(NODE_DIR).join("set-aside"),
                 config: "/etc/slurm".into(),
                 state: "/var/lib/slurm".into(),
                 // systemd removes /run/slurm whenever Debian's slurmd stops.
@@ -64,7 +73,9 @@ impl Paths {
         });
         let root = link.as_ref().unwrap_or(&real);
         Ok(Self {
+            own_in_state_dir: own.clone(),
             own,
+            set_aside: real.join("set-aside"),
             config: if is_plain { &real } else { root }.clone(),
             state: root.join("slurm"),
             run: root.join("run"),
@@ -76,7 +87,36 @@ impl Paths {
     }
 
     pub fn record(&self) -> PathBuf {
-        self.own.join("record.json")
+        self.own.join(RECORD)
+    }
+
+    /// Whichever way the last agent ran.
+    pub fn record_in_state_dir(&self) -> PathBuf {
+        self.own_in_state_dir.join(RECORD)
+    }
+
+    /// Makes the folder for the notes, with those that the state directory has.
+    pub fn make_own(&self) -> Result<()> {
+        let inside = &self.own_in_state_dir;
+        if *inside == self.own {
+            if inside.is_symlink() {
+                files::remove(inside)?;
+            }
+            return files::make_dir(&self.own, 0o700, None);
+        }
+        files::make_dir(Path::new(NODE_DIR), 0o700, None)?;
+        if !inside.is_symlink() && inside.join(RECORD).exists() {
+            move_dir(inside, &self.own).with_context(|| {
+                format!("cannot move {} to {}", inside.display(), self.own.display())
+            })?;
+        }
+        files::make_dir(&self.own, 0o700, None)?;
+        if !is_our_link(inside, &self.own) {
+            files::remove(inside)?;
+            symlink(&self.own, inside)
+                .with_context(|| format!("cannot make {}", inside.display()))?;
+        }
+        Ok(())
     }
 
     pub fn passed_checks(&self) -> PathBuf {
@@ -98,6 +138,18 @@ impl Paths {
         let ours = self.alias.as_ref().filter(|(link, real)| is_our_link(link, real));
         ours.map_or(Ok(()), |(link, _)| files::remove(link))
     }
+}
+
+/// Until the record has left `from`, that is the one that counts, so this can be cut short.
+fn move_dir(from: &Path, to: &Path) -> Result<()> {
+    files::remove(to)?;
+    if fs::rename(from, to).is_ok() {
+        return Ok(());
+    }
+    let to_text = to.to_string_lossy();
+    programs::run("cp", &["-a", &from.to_string_lossy(), &to_text], "")?;
+    programs::run("sync", &["--file-system", &to_text], "")?;
+    files::remove(&from.join(RECORD))
 }
 
 fn is_our_link(link: &Path, real: &Path) -> bool {

@@ -16,6 +16,7 @@ use super::{files, process::Process};
 #[serde(default)]
 pub struct Record {
     pub cluster_id: String,
+    pub cluster: String,
     /// The agent that joined the cluster had --manage-host.
     pub managed: bool,
     pub files: BTreeMap<PathBuf, WrittenFile>,
@@ -23,9 +24,19 @@ pub struct Record {
     pub daemons: Vec<StartedDaemon>,
     /// The accounts that Muster made, with their uids.
     pub users: BTreeMap<String, u32>,
+    /// Those of `users` that are locked, since the cluster no longer lists them.
+    pub removed_users: BTreeMap<String, RemovedUser>,
+    /// Of the accounts that Muster made and has removed. They may still own files.
+    pub former_uids: BTreeSet<u32>,
     pub homes: BTreeSet<PathBuf>,
     /// Folders whose content is the cluster's.
     pub slurm_dirs: BTreeSet<PathBuf>,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct RemovedUser {
+    /// On the head, once Slurm has answered: the jobs that they had by then.
+    pub jobs: Option<BTreeSet<String>>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -37,7 +48,6 @@ pub struct WrittenFile {
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Original {
-    pub copy: PathBuf,
     pub mode: u32,
     pub uid: u32,
     pub gid: u32,
@@ -62,6 +72,11 @@ impl Record {
             read => read.and_then(|bytes| Ok(serde_json::from_slice(&bytes)?)),
         };
         loaded.with_context(|| format!("cannot read {}", path.display()))
+    }
+
+    /// A record of the first release has only the id.
+    pub fn cluster_name(&self) -> &str {
+        if self.cluster.is_empty() { &self.cluster_id } else { &self.cluster }
     }
 
     pub fn save(&self, path: &Path) -> Result<()> {

@@ -18,6 +18,8 @@ use super::{
     paths::Paths,
     process::{self, Process},
     programs,
+    record::StartedDaemon,
+    set_aside::{self, What},
     steps::{Blobs, Holds, Step, nothing_to_release},
 };
 
@@ -26,7 +28,7 @@ pub const MUNGED: Step = Step {
     changes_host: false,
     holds: Holds::SlurmdAndSlurmctld,
     apply: run_munged,
-    release: remove_state,
+    release: set_state_aside,
 };
 
 pub const SLURMCTLD: Step = Step {
@@ -54,7 +56,8 @@ fn run_munged(machine: &mut Machine, member: &Membership, _: &Blobs) -> Result<(
     files::make_dir(&log, 0o755, slurm)?;
     munge_key.parent().map_or(Ok(()), |dir| files::make_dir(dir, 0o700, munge))?;
     munge_socket.parent().map_or(Ok(()), |dir| files::make_dir(dir, 0o755, munge))?;
-    machine.write(&munge_key, &member.munge_key, 0o600, munge)?;
+    adopt_munged(machine)?;
+    machine.write_key(&munge_key, &member.munge_key, munge)?;
 
     let mut args = vec!["--foreground".to_owned()];
     if !machine.managed {
@@ -76,6 +79,32 @@ fn run_munged(machine: &mut Machine, member: &Membership, _: &Blobs) -> Result<(
         ready: Ready::Socket(munge_socket),
         log: machine.managed.then(|| "/var/log/munge/munged.log".into()),
     })
+}
+
+/// Takes over a munged that the record lacks, which would keep any other from starting. systemd
+/// sees to that where it runs.
+fn adopt_munged(machine: &mut Machine) -> Result<()> {
+    let is_known = |daemon: &StartedDaemon| daemon.name == "munged" && daemon.process.is_some();
+    if machine.systemd || machine.record.daemons.iter().any(is_known) {
+        return Ok(());
+    }
+    let Some(process) = listener_at(&machine.paths.munge_socket) else { return Ok(()) };
+    machine.record.daemons.retain(|daemon| daemon.name != "munged");
+    // Its key is unknown, so it has no fingerprint, and is started again.
+    let munged = StartedDaemon {
+        name: "munged".to_owned(),
+        unit: None,
+        shared: false,
+        fingerprint: String::new(),
+        process: Some(process),
+    };
+    machine.record.daemons.insert(0, munged);
+    machine.save()
+}
+
+fn listener_at(socket: &Path) -> Option<Process> {
+    let stream = UnixStream::connect(socket).ok()?;
+    Process::find(getsockopt(&stream, PeerCredentials).ok()?.pid())
 }
 
 /// Names all that is missing at once, so that one `apt install` mends it.
@@ -162,7 +191,7 @@ fn turn_off(machine: &mut Machine, name: &str, unit: &str) -> Result<()> {
 
 fn claim_dir(machine: &mut Machine, name: &str, mode: u32, owner: Option<Owner>) -> Result<()> {
     let dir = machine.paths.state.join(name);
-    // A queue that Muster did not start, such as the site's own from before, is never removed.
+    // A queue that Muster did not start, such as the site's own from before, is never moved.
     let is_foreign = dir.join("job_state").exists();
     if !is_foreign && machine.record.slurm_dirs.insert(dir.clone()) {
         machine.save()?;
@@ -170,13 +199,18 @@ fn claim_dir(machine: &mut Machine, name: &str, mode: u32, owner: Option<Owner>)
     files::make_dir(&dir, mode, owner)
 }
 
-fn remove_state(machine: &mut Machine) -> Result<()> {
+fn set_state_aside(machine: &mut Machine) -> Result<()> {
     let Paths { own, log, run, .. } = &machine.paths;
-    for dir in machine.record.slurm_dirs.iter().chain([run]) {
-        files::remove_in(dir, |_| true)?;
+    for dir in &machine.record.slurm_dirs {
+        if dir.ends_with("slurmd") {
+            // It has only sockets, and copies of what the queue has.
+            files::remove_in(dir, |_| true)?;
+        } else {
+            set_aside::take_from(machine, What::Queue, dir, "")?;
+        }
     }
-    // Logs name users and jobs.
-    files::remove_in(log, |entry| entry.file_name().as_encoded_bytes().starts_with(b"slurm"))?;
+    set_aside::take_from(machine, What::Logs, log, "slurm")?;
+    files::remove_in(run, |_| true)?;
     files::remove_in(own, |entry| entry.path().extension().is_some_and(|it| it == "out"))?;
     files::remove(&machine.paths.passed_checks())
 }
@@ -185,10 +219,7 @@ fn remove_state(machine: &mut Machine) -> Result<()> {
 pub fn end_jobs(paths: &Paths) -> Result<()> {
     paths.make_alias()?;
     let entries = fs::read_dir(paths.state.join("slurmd")).into_iter().flatten().flatten();
-    let steps =
-        entries.filter(|it| it.file_type().is_ok_and(|it| it.is_socket())).filter_map(|it| {
-            let stream = UnixStream::connect(it.path()).ok()?;
-            Process::find(getsockopt(&stream, PeerCredentials).ok()?.pid())
-        });
+    let sockets = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_socket()));
+    let steps = sockets.filter_map(|entry| listener_at(&entry.path()));
     process::kill_all(&steps.flat_map(Process::with_descendants).collect::<Vec<_>>())
 }

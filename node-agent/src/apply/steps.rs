@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use bytes::Bytes;
 use muster_proto::v1::Membership;
 
-use super::{config, host, machine::Machine, services, site, slurm};
+use super::{config, host, machine::Machine, services, set_aside::Catalog, site, slurm};
 
 pub type Blobs = HashMap<String, Bytes>;
 
@@ -43,6 +43,7 @@ const STEPS: &[Step] = &[
     site::STORAGE,
     host::HOMES,
     config::FILES,
+    config::FILE_OWNERS,
     slurm::MUNGED,
     services::MAILER,
     services::SPANK,
@@ -53,6 +54,7 @@ const STEPS: &[Step] = &[
     host::LOGIN_LIMITS,
     host::SSHD,
     services::SLURM_ACCOUNTS,
+    host::REMOVED_USERS,
 ];
 
 pub fn nothing_to_release(_: &mut Machine) -> Result<()> {
@@ -67,6 +69,7 @@ fn steps_of(machine: &Machine) -> Vec<&'static Step> {
 pub fn apply(machine: &mut Machine, member: &Membership, blobs: &Blobs) -> Vec<String> {
     let mut waits = Vec::new();
     machine.held = Holds::Nothing;
+    machine.record.cluster.clone_from(&member.cluster);
     machine.forget_dead_daemons();
     for step in steps_of(machine) {
         machine.begin(step.name);
@@ -84,7 +87,7 @@ pub fn apply(machine: &mut Machine, member: &Membership, blobs: &Blobs) -> Vec<S
     waits
 }
 
-/// Leaves nothing of the cluster. After a failure it is run again from the start.
+/// Sets the cluster's data aside and removes the rest. After a failure it is run again from the start.
 pub fn release(machine: &mut Machine) -> Result<()> {
     machine.stop_all()?;
     slurm::end_jobs(&machine.paths)?;
@@ -94,6 +97,7 @@ pub fn release(machine: &mut Machine) -> Result<()> {
         machine.begin(step.name);
         machine.take_back_rest().and_then(|()| (step.release)(machine)).context(step.name)?;
     }
+    Catalog::new(&machine.paths).close()?;
     machine.record = Default::default();
     machine.save()
 }

@@ -53,7 +53,7 @@ mod tests {
 
     fn assignment(parts: &[&str], sent: &[&'static str]) -> Assignment {
         let parts = parts.iter().map(|part| digest(part.as_bytes())).collect();
-        let files = vec![File { path: "slurm.conf".into(), mode: 0o644, parts }];
+        let files = vec![File { path: "slurm.conf".into(), parts, ..File::default() }];
         let blob = |text: &&'static str| Blob {
             digest: digest(text.as_bytes()),
             content: Bytes::from(*text),

@@ -2,6 +2,7 @@
 
 mod import;
 mod power;
+mod secret_files;
 mod site;
 
 use std::fs;

@@ -1,6 +1,9 @@
 //! Bonds, VLANs and real NFS need a kernel of their own, and are tested with the network boot.
 
-use std::{fs::File, process::Command};
+use std::{
+    fs::{self, File},
+    process::Command,
+};
 
 use muster_tests::{
     control::{assert_says, checked, wait_for},
@@ -117,13 +120,62 @@ impl Drop for Disk {
     }
 }
 
+/// Stands in for a device that is slow, and then turns out to have no command for erasing.
+const SLOW_DEVICE: &str = "cat >/usr/local/sbin/blkdiscard <<'END'
+#!/bin/sh
+while [ -e /tmp/slow ]; do sleep 0.1; done
+exit 1
+END
+chmod +x /usr/local/sbin/blkdiscard; touch /tmp/slow";
+
+#[test]
+fn a_wipe_erases_every_byte_and_one_cut_short_leaves_no_blank_disk() {
+    let mut lab = Lab::start(Slurm::V24_11);
+    lab.add_stopped("n1", &Machine::head(), true);
+    let host = lab.host("n1");
+    let disk = Disk::plug(&lab, host);
+    let wipe = format!("machine wipe --yes n1 {}", disk.name());
+    let fill = format!(
+        "mkfs.ext4 -q {0}; mount {0} /mnt; yes | head -c 30M >/mnt/data; sync -f /mnt",
+        disk.0
+    );
+    let is_erased = || fs::read(lab.dir().join("disk")).unwrap() == vec![0; 64 << 20];
+    host.run(&fill);
+    host.start_agent();
+    lab.wait_for_nodes();
+    disk.wait_to_hold(&lab, "ext4");
+    assert_says(lab.refusal(&wipe), "is in use");
+    host.run("test -s /mnt/data; umount /mnt");
+    assert_says(lab.muster(&wipe), "is erased");
+    assert!(is_erased());
+    disk.wait_to_hold(&lab, "blank");
+
+    host.run(&format!("{fill}; umount /mnt; {SLOW_DEVICE}"));
+    let begin_and_hang_up = || {
+        let mut caller = lab.command(&wipe).spawn().unwrap();
+        disk.wait_to_hold(&lab, "being erased: 0%");
+        wait_for("the erasure to begin", || host.pid_of("blkdiscard").is_some());
+        caller.kill().and_then(|()| caller.wait()).unwrap();
+    };
+    begin_and_hang_up();
+    host.cut_power();
+    host.start_agent();
+    disk.wait_to_hold(&lab, "partly erased");
+
+    begin_and_hang_up();
+    host.run("rm /tmp/slow");
+    disk.wait_to_hold(&lab, "blank");
+    assert!(is_erased());
+    wait_for("both erasures' events", || lab.muster("events").matches("is erased").count() == 2);
+}
+
 const VOLUME: &str = "/srv/muster/private/volume";
 
 /// Leaves nothing but the disk and the agent's key, like a diskless machine's reboot.
 fn forget_all(host: &Host) {
     host.cut_power();
     host.run(&format!(
-        "umount /home /var/lib/slurm/slurmctld /srv/muster/head {VOLUME}; rm -r {STATE_DIR}/applied"
+        "umount /home /var/lib/slurm/slurmctld /srv/muster/head {VOLUME}; rm -r {STATE_DIR}/applied/*"
     ));
 }
 

@@ -3,11 +3,12 @@
 use std::{fs, os::unix::fs::PermissionsExt, process::Command};
 
 use muster_tests::{
-    lab::{Host, Lab, checked, wait_for},
+    control::assert_says,
+    lab::{self, Host, Lab, Slurm, checked, wait_for},
     machines::Machine,
 };
 
-use crate::{delete_when_idle, recent_slurm};
+use crate::{LongJob, delete_when_idle, on_each_slurm, recent_slurm};
 
 const PROJECTS: &str = "kind: Project\nname: red\n---\nkind: Project\nname: blue\n";
 const SKUS: &str = include_str!("../../../examples/skus.yaml");
@@ -123,4 +124,79 @@ fn two_projects_log_in_side_by_side_and_leave_nothing_behind() {
             format!("grep -rlF -e '{}' -e '{}' /etc /run /var/l{{ib,og}}", secrets[0], secrets[1]);
         assert_eq!(host.run(&format!("{search} || true")), "", "{}", host.name);
     }
+}
+
+on_each_slurm!(a_removed_user_is_locked_out_while_their_job_runs_on);
+fn a_removed_user_is_locked_out_while_their_job_runs_on(slurm: Slurm) {
+    let mut lab = Lab::start(slurm);
+    lab.add_all("vm[1-2]", &Machine::head());
+    lab.add("n1", &Machine::cpu_node());
+    lab.wait_for_nodes();
+    let with_users = |users: &str| {
+        lab.apply(&format!("{{ kind: Cluster, name: c, profile: p, users: [{users}] }}"));
+    };
+    let roles =
+        "head: { sku: small }, login: { sku: small }, pools: { cpu: { sku: cpu, count: 1 } }";
+    lab.apply(&format!("{}---\n{{ kind: Profile, name: p, {roles} }}", lab::SKUS));
+    let eve = "{ name: eve, uid: 3001 }";
+    with_users(eve);
+    lab.wait_for_state("c", "ready");
+    let [head, login, worker] = ["vm1", "vm2", "n1"].map(|name| lab.host(name));
+
+    let own_key =
+        "ssh-keygen -q -t ed25519 -N '' -f .ssh/own; cp .ssh/own.pub .ssh/authorized_keys";
+    let key = login.run_as("eve", &format!("mkdir .ssh; {own_key}; cat .ssh/own"));
+    let key = lab.write("eve", &(key + "\n"));
+    fs::set_permissions(&key, fs::Permissions::from_mode(0o600)).unwrap();
+    let ssh =
+        || crate::ssh("eve", &login.address.to_string(), &format!("-o BatchMode=yes -i {key}"));
+    let logs_in = || ssh().arg("true").output().unwrap().status.success();
+    checked(ssh().arg("nohup sleep 1000 >/dev/null 2>&1 &"));
+    let job = LongJob::start(login, "eve", "--mem=10");
+    let submit = "sbatch --parsable --output=/dev/null --mem=10 --wrap='sleep 1000'";
+    let queued = login.run_as("eve", &format!("{submit} --exclusive"));
+    let shown = |id: &str| head.run(&format!("scontrol show job {id}"));
+
+    with_users("");
+    wait_for("eve to be locked out", || !logs_in());
+    wait_for("her queued job to be held", || shown(&queued).contains("JobHeldAdmin"));
+    // runuser asks nobody, so it stands for a shell that is still open.
+    let late = login.run_as("eve", submit);
+    wait_for("her new job to be cancelled", || shown(&late).contains("JobState=CANCELLED"));
+    wait_for("the worker to lock her out", || worker.run("chage -l eve").contains("Jan 02, 1970"));
+    assert!(!worker.try_run("su eve -c true").status.success());
+    assert_eq!(login.run_as("eve", &format!("srun --overlap --jobid={} hostname", job.id)), "n1");
+
+    with_users(eve);
+    wait_for("eve to get back in", logs_in);
+    with_users("");
+    wait_for("eve to be locked out again", || !logs_in());
+    job.finish(head);
+    wait_for("her account to go where she has no process", || {
+        [head, worker].iter().all(|host| !host.try_run("id eve").status.success())
+    });
+    login.try_run("runuser -u eve -- sbatch -D / -o /dev/null --wrap='touch /shared/ran'");
+    login.run_as("muster", "sbatch --wait --exclusive -o /dev/null --wrap=true");
+    assert!(!login.path("/shared/ran").exists());
+    assert_says(shown(&queued), "JobState=PENDING");
+}
+
+#[test]
+fn thousands_of_users_get_accounts_that_the_shadow_tools_accept() {
+    let mut lab = Lab::start(recent_slurm());
+    let host = lab.add("n1", &Machine::head());
+    host.run("useradd --comment $'Ren\\xe9' site; groupadd staff2; usermod -aG staff2 site");
+    let tables = "cat /etc/{passwd,shadow,group,gshadow,subuid,subgid} | md5sum";
+    let before = host.run(tables);
+    let host = lab.host("n1");
+    let users: Vec<_> = (3000..5000).map(|uid| format!("{{ name: u{uid}, uid: {uid} }}")).collect();
+    lab.apply("{ kind: Profile, name: p, head: { compute: true } }");
+    lab.apply(&format!("{{ kind: Cluster, name: c, profile: p, users: [{}] }}", users.join(", ")));
+    lab.wait_for_state("c", "ready");
+
+    assert_eq!(host.run_as("u4999", "echo $(id -u) $(id -gn) $PWD"), "4999 u4999 /home/u4999");
+    host.run("pwck --read-only --quiet; grpck --read-only; usermod -aG staff2 u4999");
+    assert_eq!(host.run("cut -d: -f2 /etc/subuid | sort -u | wc -l"), "2002");
+    delete_when_idle(&lab, "c");
+    wait_for("the accounts to go", || host.run(tables) == before);
 }

@@ -1,6 +1,7 @@
 //! From measured hardware to running jobs, in the lab.
 
 mod changes;
+mod data;
 mod existing;
 mod logins;
 mod recovery;

@@ -5,6 +5,7 @@ mod check;
 mod mac;
 #[cfg(test)]
 mod scenarios;
+mod set_aside;
 mod storage;
 mod tenant;
 
@@ -15,6 +16,7 @@ pub use check::check;
 pub use mac::Mac;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+pub use set_aside::SetAside;
 pub use storage::{Content, Disk, DiskMatch, NfsExport, Storage};
 pub use tenant::{Bond, BondMode, InterfaceName, Tenant};
 

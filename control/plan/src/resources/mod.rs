@@ -1,6 +1,7 @@
 //! What admins and members write. Doc comments here become the published JSON Schema.
 
 mod cluster;
+mod extra_file;
 mod gpu_settings;
 mod input;
 mod profile;
@@ -12,7 +13,9 @@ use std::{collections::BTreeMap, fmt, sync::Arc};
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
 
-pub use self::{cluster::*, gpu_settings::*, input::*, profile::*, project::*, sku::*};
+pub use self::{
+    cluster::*, extra_file::*, gpu_settings::*, input::*, profile::*, project::*, sku::*,
+};
 pub use crate::topology::Fabric;
 use crate::{boot::Network, machine::Machine};
 

@@ -3,7 +3,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{ComputeMode, Input, Labels, MigLayout, is_default};
+use super::{ComputeMode, ExtraFile, Input, Labels, MigLayout, is_default};
 use crate::{
     boot::ImageRef,
     names::{Feature, FileName, Name, PartitionName, UserName},
@@ -251,19 +251,6 @@ impl Default for SlurmOptions {
             topology: None,
         }
     }
-}
-
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct ExtraFile {
-    /// A bare name goes beside slurm.conf. An absolute path is written only on managed hosts.
-    pub path: String,
-    pub content: String,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub executable: bool,
-    /// Who gets it. Without the key, every member.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub roles: Vec<Role>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

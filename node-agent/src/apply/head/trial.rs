@@ -57,6 +57,8 @@ pub fn try_config(machine: &Machine, member: &Membership, blobs: &Blobs) -> Resu
     files::remove_in(&machine.paths.run, is_left_over)?;
     let folder = TempDir::with_prefix_in("trial", &machine.paths.run)?;
     let dir = folder.path();
+    // Some of the files are secret.
+    files::make_dir(dir, 0o700, None)?;
 
     let mut copies = HashMap::new();
     for (index, file) in member.files.iter().enumerate() {

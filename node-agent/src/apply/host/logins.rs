@@ -5,6 +5,7 @@ use std::{fs, path::Path};
 use anyhow::{Result, ensure};
 use muster_proto::v1::{LoginLimits, Membership, User};
 
+use super::passwd::Passwd;
 use crate::apply::{
     daemons::{Daemon, Ready, systemctl},
     files,
@@ -40,17 +41,15 @@ fn take_logins(machine: &mut Machine, member: &Membership, _: &Blobs) -> Result<
         return if machine.has_files() { close(machine) } else { Ok(()) };
     }
     programs::find("sshd", PACKAGE)?;
-    // A user whose account could not be made must not be let into another one of that name.
-    let has_account = |user: &&User| {
-        files::Owner::named(&user.name).is_ok_and(|owner| owner.uid == user.uid && owner.uid != 0)
-    };
-    let users: Vec<_> = member.users.iter().filter(has_account).collect();
+    let users = with_accounts(&member.users)?;
+    let mut key_files = Vec::new();
     for user in &users {
         let is_one_line = |key: &String| !key.trim().contains(['\n', '\r']);
         ensure!(user.ssh_keys.iter().all(is_one_line), "a key of {} has a line break", user.name);
         let keys: String = user.ssh_keys.iter().map(|key| format!("{}\n", key.trim())).collect();
-        machine.write(&Path::new(KEYS).join(&user.name), keys.as_bytes(), 0o644, None)?;
+        key_files.push((Path::new(KEYS).join(&user.name), keys));
     }
+    machine.write_many(&key_files, 0o644)?;
     let config = sshd_config(&users);
     machine.write(Path::new(DROP_IN), config.as_bytes(), 0o644, None)?;
 
@@ -71,6 +70,15 @@ fn take_logins(machine: &mut Machine, member: &Membership, _: &Blobs) -> Result<
         ready: if machine.systemd { Ready::AtOnce } else { Ready::Port(22) },
         log: None,
     })
+}
+
+/// A user whose account could not be made must not be let into another one of that name.
+fn with_accounts(users: &[User]) -> Result<Vec<&User>> {
+    let passwd = Passwd::read()?;
+    let has_account = |user: &&User| {
+        user.uid != 0 && passwd.uid_of(&user.name).is_ok_and(|uid| uid == Some(user.uid))
+    };
+    Ok(users.iter().filter(has_account).collect())
 }
 
 /// Says nothing about any other account.

@@ -1,11 +1,16 @@
 //! What the agent changes only with --manage-host.
 
 mod accounts;
+mod homes;
 mod logins;
 mod names;
+mod passwd;
+mod removed_users;
 
 pub use self::{
-    accounts::{ACCOUNTS, HOMES, end_sessions},
+    accounts::{ACCOUNTS, end_sessions},
+    homes::HOMES,
     logins::{LOGIN_LIMITS, SSHD},
     names::{NAMES, set_name, short_name},
+    removed_users::REMOVED_USERS,
 };

@@ -15,7 +15,9 @@ use crate::apply::{
     daemons::{Daemon, Ready, systemctl},
     files::{self, Owner},
     machine::Machine,
-    programs, slurm_user,
+    programs,
+    set_aside::{self, What},
+    slurm_user,
 };
 
 const PACKAGE: &str = "mariadb-server";
@@ -30,8 +32,16 @@ const TUNING: [&str; 3] = [LOG_SIZE, "--innodb-lock-wait-timeout=900", "--max-al
 const LARGEST_POOL: u64 = 4 << 30;
 
 /// Where the data lies on a head without `storage`.
-pub fn local_folder(machine: &Machine) -> PathBuf {
+fn local_folder(machine: &Machine) -> PathBuf {
     machine.paths.state.join(FOLDER)
+}
+
+pub fn set_aside(machine: &mut Machine) -> Result<()> {
+    let folder = local_folder(machine);
+    set_aside::take_from(machine, What::Accounting, &folder, "")?;
+    // It stays if the site has mounted a disk there.
+    fs::remove_dir(folder).ok();
+    Ok(())
 }
 
 /// Returns how slurmdbd reaches it.

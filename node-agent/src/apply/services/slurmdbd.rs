@@ -8,7 +8,6 @@ use muster_proto::v1::{AccountingDatabase, Membership};
 use super::mariadb;
 use crate::apply::{
     daemons::{Daemon, Ready, last_complaint, tail},
-    files,
     machine::Machine,
     process::{is_listening, wait_until},
     slurm_user,
@@ -23,7 +22,7 @@ pub const SLURMDBD: Step = Step {
     changes_host: false,
     holds: Holds::Nothing,
     apply: run_slurmdbd,
-    release: |machine| files::remove(&mariadb::local_folder(machine)),
+    release: mariadb::set_aside,
 };
 
 fn run_slurmdbd(machine: &mut Machine, member: &Membership, _: &Blobs) -> Result<()> {

@@ -1,4 +1,4 @@
-//! What is on each disk, and the only two ways in which Muster writes to a whole one.
+//! What is on each disk, and formatting a blank one.
 
 use std::{collections::HashMap, fs::File, io::Read, process::Command};
 
@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail, ensure};
 use muster_proto::v1::{DiskState, HeadDisk};
 use serde::Deserialize;
 
-use super::run;
+use super::{erase, run};
 use crate::apply::programs;
 
 /// blkid's exit status when it recognises nothing.
@@ -54,7 +54,12 @@ pub fn list() -> Result<Vec<DiskState>> {
 fn probe(disk: &mut DiskState) -> Result<()> {
     let path = path(disk);
     // blkid also finds nothing on a disk that it cannot read.
-    File::open(&path)?.read_exact(&mut [0; 512])?;
+    let mut sector = [0; 512];
+    File::open(&path)?.read_exact(&mut sector)?;
+    if sector.starts_with(erase::MARK) {
+        disk.content = "partly erased".to_owned();
+        return Ok(());
+    }
     let output = (Command::new(programs::find("blkid", "util-linux")?))
         .args(["--probe", "--output", "export", &path])
         .output()?;
@@ -102,8 +107,8 @@ pub fn find_or_format(wanted: &HeadDisk, is_new: bool) -> Result<String> {
     Ok(device)
 }
 
-/// Makes a disk blank, if it still is as the admin saw it. wipefs refuses one that is in use.
-pub fn wipe(seen: &DiskState) -> Result<()> {
+/// The device of a disk, if it still is as the admin saw it.
+pub fn find_unchanged(seen: &DiskState) -> Result<String> {
     let disks = list()?;
     let is_same = |disk: &&DiskState| {
         (&disk.name, &disk.serial) == (&seen.name, &seen.serial)
@@ -111,5 +116,5 @@ pub fn wipe(seen: &DiskState) -> Result<()> {
     };
     let disk = disks.iter().find(is_same);
     let disk = disk.with_context(|| format!("the disk {} has changed; look again", seen.name))?;
-    run(&["wipefs", "--all", &path(disk)]).map(drop)
+    Ok(path(disk))
 }

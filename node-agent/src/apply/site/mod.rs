@@ -1,6 +1,7 @@
 //! The tenant network and the cluster's storage: what must be in place before Slurm starts.
 
 mod disks;
+mod erase;
 mod host_keys;
 mod mounts;
 mod network;
@@ -10,6 +11,7 @@ mod storage;
 use anyhow::Result;
 
 pub use self::{
+    mounts::Mounts,
     network::NETWORK,
     report::report_disks,
     storage::{STORAGE, leave_storage},

@@ -1,12 +1,33 @@
 //! The mount table. Reading it never touches a file system, whose server may be gone.
 
-use std::{collections::HashMap, fs, path::Path};
+use std::{
+    collections::BTreeMap,
+    fs,
+    path::{Path, PathBuf},
+};
 
 use anyhow::{Context, Result};
 use nix::mount::{MntFlags, MsFlags, mount, umount2};
 
-/// The device of the topmost mount at each place.
-pub struct Mounts(HashMap<String, String>);
+/// No other machine has these mounted. Any other kind may be shared.
+const LOCAL_KINDS: &str = "ext2 ext3 ext4 xfs btrfs zfs f2fs bcachefs tmpfs ramfs devtmpfs \
+                           hugetlbfs mqueue overlay";
+
+/// The topmost mount at each place.
+pub struct Mounts(BTreeMap<PathBuf, Mount>);
+
+struct Mount {
+    device: String,
+    kind: String,
+    /// It shows a whole file system, and not a folder of one.
+    is_whole: bool,
+}
+
+impl Mount {
+    fn is_local(&self) -> bool {
+        LOCAL_KINDS.split_whitespace().any(|kind| kind == self.kind)
+    }
+}
 
 impl Mounts {
     pub fn read() -> Result<Self> {
@@ -14,13 +35,32 @@ impl Mounts {
         let entry = |line: &str| {
             let mut fields = line.split(' ');
             let device = fields.nth(2)?.to_owned();
-            Some((fields.nth(1)?.to_owned(), device))
+            let root = fields.next()?;
+            let place = fields.next()?.replace("\\040", " ");
+            let kind = fields.skip_while(|field| *field != "-").nth(1)?.to_owned();
+            // A subvolume is shown as a folder.
+            let is_whole = root == "/" || kind == "btrfs";
+            Some((place.into(), Mount { device, kind, is_whole }))
         };
         Ok(Self(String::from_utf8_lossy(&table).lines().filter_map(entry).collect()))
     }
 
     pub fn device_at(&self, place: &Path) -> Option<&String> {
-        self.0.get(place.to_str()?)
+        self.0.get(place).map(|mount| &mount.device)
+    }
+
+    /// Whether other machines may see this path, which must have no links in it.
+    pub fn is_remote(&self, path: &Path) -> bool {
+        path.ancestors().find_map(|place| self.0.get(place)).is_some_and(|mount| !mount.is_local())
+    }
+
+    /// Where the machine's own file systems are. A folder that is mounted alone is either a part of
+    /// one of those or, in a container, somebody else's.
+    pub fn local_file_systems(&self) -> impl Iterator<Item = &Path> {
+        let own = self.0.iter().filter(|(place, mount)| {
+            mount.is_local() && (mount.is_whole || place.parent().is_none())
+        });
+        own.map(|(place, _)| place.as_path())
     }
 
     /// Whether `place` shows a part of what is mounted at `volume`.

@@ -1,24 +1,34 @@
-//! Keeps the control plane informed of the disks, and wipes one when an admin asks.
+//! Keeps the control plane informed of the disks and of what is set aside, and erases either when
+//! an admin asks. An erasure may take hours, and goes on whether or not anyone waits for it.
 
-use std::time::Duration;
+use std::{
+    collections::HashMap,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
+    time::Duration,
+};
 
 use anyhow::{Result, ensure};
-use muster_proto::v1::{DiskState, ExecResult, Status};
+use muster_proto::v1::{DiskState, ExecRequest, ExecResult, Status};
 use tokio::{
-    sync::{mpsc, watch},
-    task::spawn_blocking,
+    sync::{mpsc, oneshot, watch},
+    task::{JoinSet, spawn_blocking},
     time::sleep,
 };
 
-use super::disks;
-use crate::links::Exec;
+use super::{disks, erase::erase};
+use crate::{apply::set_aside::Catalog, links::Exec};
 
 /// Only while the node is in no cluster: looking would disturb jobs and wake sleeping disks.
 const LOOK_EVERY: Duration = Duration::from_secs(30);
+const SHOW_PROGRESS_EVERY: Duration = Duration::from_secs(2);
 
 /// Passes every request that is not a wipe on to `others`.
 pub async fn report_disks(
     managed: bool,
+    catalog: Catalog,
     status: watch::Sender<Status>,
     mut requests: mpsc::Receiver<Exec>,
     others: mpsc::Sender<Exec>,
@@ -26,54 +36,142 @@ pub async fn report_disks(
     let (wipes, wanted) = mpsc::channel(16);
     let sort = async {
         while let Some(exec) = requests.recv().await {
-            let queue = if exec.0.wipe_disk.is_some() { &wipes } else { &others };
+            let is_wipe = exec.0.wipe_disk.is_some() || !exec.0.wipe_set_aside.is_empty();
+            let queue = if is_wipe { &wipes } else { &others };
             queue.send(exec).await.ok();
         }
         std::future::pending::<()>().await
     };
-    tokio::join!(sort, look_and_wipe(managed, status, wanted));
+    let reporter = Reporter {
+        managed,
+        catalog,
+        status,
+        disks: Vec::new(),
+        erasures: HashMap::new(),
+        erasing: JoinSet::new(),
+        measuring: JoinSet::new(),
+    };
+    tokio::join!(sort, reporter.run(wanted));
 }
 
-async fn look_and_wipe(
+struct Reporter {
     managed: bool,
+    catalog: Catalog,
     status: watch::Sender<Status>,
-    mut wipes: mpsc::Receiver<Exec>,
-) {
-    let mut changes = status.subscribe();
-    // A disk may have been formatted once the node has joined a cluster, or stopped waiting.
-    let phase = |status: &Status| (status.cluster_id.clone(), status.waiting_for.is_empty());
-    loop {
-        let seen_in = phase(&status.borrow());
-        if managed {
+    disks: Vec<DiskState>,
+    /// By the name of the disk, or of what is set aside.
+    erasures: HashMap<String, Erasure>,
+    erasing: JoinSet<(String, Result<()>)>,
+    measuring: JoinSet<Result<()>>,
+}
+
+#[derive(Default)]
+struct Erasure {
+    percent: Arc<AtomicU64>,
+    waiting: Vec<oneshot::Sender<ExecResult>>,
+}
+
+impl Reporter {
+    async fn run(mut self, mut wipes: mpsc::Receiver<Exec>) {
+        let mut changes = self.status.subscribe();
+        // A disk may have been formatted once the node has joined a cluster, or stopped waiting.
+        let phase = |status: &Status| (status.cluster_id.clone(), status.waiting_for.is_empty());
+        let mut seen_in = phase(&self.status.borrow());
+        self.look().await;
+        loop {
+            self.publish().await;
+            let has_moved_on =
+                async { changes.wait_for(|now| phase(now) != seen_in).await.is_ok() };
+            tokio::select! {
+                Some((request, reply)) = wipes.recv() => self.begin(request, reply),
+                Some(Ok((name, outcome))) = self.erasing.join_next() => self.end(&name, outcome).await,
+                Some(Ok(measured)) = self.measuring.join_next() => {
+                    if let Err(error) = measured {
+                        tracing::warn!("cannot measure what is set aside: {error:#}");
+                    }
+                }
+                true = has_moved_on => {
+                    seen_in = phase(&self.status.borrow());
+                    self.look().await;
+                }
+                () = sleep(LOOK_EVERY), if seen_in.0.is_empty() => self.look().await,
+                () = sleep(SHOW_PROGRESS_EVERY), if !self.erasures.is_empty() => {}
+            }
+        }
+    }
+
+    async fn look(&mut self) {
+        let catalog = self.catalog.clone();
+        self.measuring.spawn_blocking(move || catalog.measure());
+        if self.managed {
             match blocking(disks::list).await {
-                Ok(disks) => _ = status.send_if_modified(|it| replace(&mut it.disks, disks)),
+                Ok(disks) => self.disks = disks,
                 Err(error) => tracing::warn!("cannot list the disks: {error:#}"),
             }
         }
-        let has_moved_on = async { changes.wait_for(|it| phase(it) != seen_in).await.is_ok() };
-        tokio::select! {
-            Some((request, reply)) = wipes.recv() => {
-                let wiped = wipe(managed, request.wipe_disk.unwrap_or_default()).await;
-                let error = wiped.err().map(|error| format!("{error:#}")).unwrap_or_default();
-                reply.send(ExecResult { id: request.id, error, ..ExecResult::default() }).ok();
+    }
+
+    async fn publish(&self) {
+        let mut disks = self.disks.clone();
+        for disk in &mut disks {
+            if let Some(erasure) = self.erasures.get(&disk.name) {
+                disk.content =
+                    format!("being erased: {}%", erasure.percent.load(Ordering::Relaxed));
+                disk.uuid.clear();
+                disk.label.clear();
             }
-            true = has_moved_on => {}
-            () = sleep(LOOK_EVERY), if managed && seen_in.0.is_empty() => {}
+        }
+        let catalog = self.catalog.clone();
+        let set_aside = spawn_blocking(move || catalog.list()).await.unwrap_or_default();
+        self.status.send_if_modified(|status| {
+            let new = Status { disks, set_aside, can_erase: true, ..status.clone() };
+            std::mem::replace(status, new) != *status
+        });
+    }
+
+    /// A second request for the same thing waits with the first.
+    fn begin(&mut self, request: ExecRequest, reply: oneshot::Sender<ExecResult>) {
+        let name = request.wipe_disk.as_ref().map_or(&request.wipe_set_aside, |disk| &disk.name);
+        let name = name.clone();
+        let erasure = self.erasures.entry(name.clone()).or_default();
+        erasure.waiting.push(reply);
+        if erasure.waiting.len() > 1 {
+            return;
+        }
+        let percent = erasure.percent.clone();
+        let managed = self.managed;
+        let catalog = self.catalog.clone();
+        self.erasing.spawn_blocking(move || {
+            let outcome = match request.wipe_disk {
+                Some(disk) => erase_disk(managed, &disk, &percent),
+                None => catalog.erase(&name),
+            };
+            (name, outcome)
+        });
+    }
+
+    async fn end(&mut self, name: &str, outcome: Result<()>) {
+        let erasure = self.erasures.remove(name).unwrap_or_default();
+        let error = outcome.err().map(|error| format!("{error:#}")).unwrap_or_default();
+        match error.as_str() {
+            "" => tracing::info!("erased {name}"),
+            _ => tracing::warn!("cannot erase {name}: {error}"),
+        }
+        self.look().await;
+        self.publish().await;
+        for reply in erasure.waiting {
+            reply.send(ExecResult { error: error.clone(), ..ExecResult::default() }).ok();
         }
     }
 }
 
-async fn wipe(managed: bool, disk: DiskState) -> Result<()> {
+fn erase_disk(managed: bool, seen: &DiskState, percent: &AtomicU64) -> Result<()> {
     ensure!(managed, "its agent runs without --manage-host");
-    blocking(move || disks::wipe(&disk)).await
+    erase(&disks::find_unchanged(seen)?, percent)
 }
 
 async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> Result<T> {
     spawn_blocking(work).await?
-}
-
-fn replace(old: &mut Vec<DiskState>, new: Vec<DiskState>) -> bool {
-    std::mem::replace(old, new) != *old
 }
