@@ -45,7 +45,7 @@ impl Machine {
             "this node joined its cluster {} --manage-host: start it so until it has left",
             if last.managed { "with" } else { "without" }
         );
-        paths.make_own()?;
+        paths.make_own(!last.cluster_id.is_empty())?;
         let record = Record::load(&paths.record())?;
         Ok(Self {
             name,

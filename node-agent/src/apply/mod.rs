@@ -69,8 +69,10 @@ pub fn host(options: &Options) -> Result<v1::Host> {
 /// Stops the daemons that an agent started, until the control plane next gives it an assignment.
 /// If that agent had no --manage-host, it also ends running jobs.
 pub fn stop(options: &Options) -> Result<()> {
-    let record = Record::load(&Paths::new(options)?.record())?;
-    let options = Options { manage_host: record.managed, ..options.clone() };
+    let record = Record::load(&Paths::new(options)?.record_in_state_dir())?;
+    let manage_host =
+        if record.cluster_id.is_empty() { options.manage_host } else { record.managed };
+    let options = Options { manage_host, ..options.clone() };
     Keeper::open(&options, String::new())?.stop()
 }
 

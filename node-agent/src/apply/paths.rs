@@ -95,8 +95,8 @@ impl Paths {
         self.own_in_state_dir.join(RECORD)
     }
 
-    /// Makes the folder for the notes, with those that the state directory has.
-    pub fn make_own(&self) -> Result<()> {
+    /// Makes the folder for the notes, and moves those of a cluster there from the state directory.
+    pub fn make_own(&self, is_in_cluster: bool) -> Result<()> {
         let inside = &self.own_in_state_dir;
         if *inside == self.own {
             if inside.is_symlink() {
@@ -105,7 +105,7 @@ impl Paths {
             return files::make_dir(&self.own, 0o700, None);
         }
         files::make_dir(Path::new(NODE_DIR), 0o700, None)?;
-        if !inside.is_symlink() && inside.join(RECORD).exists() {
+        if is_in_cluster && !inside.is_symlink() {
             move_dir(inside, &self.own).with_context(|| {
                 format!("cannot move {} to {}", inside.display(), self.own.display())
             })?;

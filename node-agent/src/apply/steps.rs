@@ -75,7 +75,7 @@ pub fn apply(machine: &mut Machine, member: &Membership, blobs: &Blobs) -> Vec<S
         machine.begin(step.name);
         let applied = (step.apply)(machine, member, blobs).and_then(|()| machine.take_back_rest());
         if let Err(error) = applied {
-            waits.push(format!("{error:#}"));
+            waits.push(config::conceal_secrets(&format!("{error:#}"), member, blobs));
             if step.holds > machine.held {
                 machine.held = step.holds;
             }

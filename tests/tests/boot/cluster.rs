@@ -96,8 +96,7 @@ fn a_user_on_a_node_gets_no_secret(metal: &Metal) {
     let said = metal.ssh(&format!("srun sh -c '{attempts}' 2>&1"));
     assert_eq!(said.matches("Permission denied").count(), 1, "{said}");
     assert_eq!(said.matches("Connection refused").count(), 2, "{said}");
-    let readable =
-        "find /var/lib/muster-agent /etc/munge -type f -readable -name '*key*' 2>/dev/null";
+    let readable = "find /var/lib/muster-* /etc/munge -type f -readable -name '*key*' 2>/dev/null";
     assert_eq!(metal.ssh(&format!("{readable}; true")), "");
 }
 

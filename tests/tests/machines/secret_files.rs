@@ -45,7 +45,7 @@ fn only_an_admin_names_a_secret_and_one_in_use_stays() {
     member.muster("cluster create c --profile p --set word=mine");
     assert_says(refusal("{ path: /etc/a, content: { secret: c.word.1 } }"), "is an input of c");
 
-    control.apply("{ kind: Profile, name: p, files: [{ path: /etc/a, content: 1 }] }");
+    control.apply("{ kind: Profile, name: p, files: [{ path: /etc/a, content: plain }] }");
     assert_says(control.refusal("secret delete sssd"), "a file of c uses the secret sssd");
     control.muster("cluster delete c --yes --force --wait");
     control.muster("secret delete sssd");

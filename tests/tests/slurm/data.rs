@@ -67,6 +67,7 @@ fn a_clusters_data_is_set_aside_even_by_agents_that_lost_their_state(slurm: Slur
     let [head, worker] = ["head", "n1"].map(|name| lab.host(name));
     worker.run("mount -t tmpfs -o mode=755 home /home; mkdir /scratch; mount -t tmpfs s /scratch");
     worker.run("mkdir -p /run/lock /srv/a/b; chmod 1777 /run/lock /srv/a/b; mkdir /scratch/jobs");
+    worker.run("mkdir /dev/mqueue; mount -t mqueue queues /dev/mqueue");
     worker.run("mkdir /opt/site; chown 3001 /opt/site; touch /scratch/sites");
     lab.wait_for_nodes();
     set_secret(&lab, "[domain]\nbind=hunter2\n");
@@ -90,7 +91,7 @@ fn a_clusters_data_is_set_aside_even_by_agents_that_lost_their_state(slurm: Slur
     worker.run("install -d -o ada /scratch/jobs/7");
     let places = "~/a /run/lock/a /scratch/a /scratch/jobs/7/a /srv/a/b/a /tmp/a /dev/shm/a";
     worker.run_as("ada", &format!("umask 77; echo red-thesis | tee {places}; ipcmk -M 100"));
-    worker.run_as("ada", "mkdir /scratch/.muster-set-aside");
+    worker.run_as("ada", "mkdir /scratch/.muster-set-aside; touch /dev/mqueue/a");
     worker.run_as("eve", "umask 77; echo red-thesis | tee ~/e /tmp/e");
     head.run_as("muster", "sbatch --hold --job-name=red-thesis --wrap=true");
     lab.apply(&cluster("red", ada));
@@ -133,6 +134,9 @@ fn a_clusters_data_is_set_aside_even_by_agents_that_lost_their_state(slurm: Slur
     }
     worker.run("test -d /opt/site; test -e /scratch/sites; test $(wc -l </proc/sysvipc/shm) = 1");
 
+    assert_eq!(worker.run("ls /dev/mqueue"), "");
+    assert!(!worker.agent_log().contains("leaving the cluster"), "{}", worker.agent_log());
+
     lab.apply(PROFILE);
     lab.apply(&cluster("blue", &format!("{ada}, {{ name: bob, uid: 3002 }}")));
     lab.wait_for_state("blue", "ready");
@@ -151,9 +155,13 @@ fn a_clusters_data_is_set_aside_even_by_agents_that_lost_their_state(slurm: Slur
     let scratch = set_aside(&lab, "n1", "scratch");
     let folders = scratch.iter().map(path).collect::<Vec<_>>().join(" ");
     assert_eq!(worker.run(&format!("grep -rl red-thesis {folders} | wc -l")), "7");
+    wait_for("the memory to be freed", || {
+        worker.try_run("find /dev/shm -type f").stdout.is_empty()
+    });
     let of_head = |what| path(&set_aside(&lab, "head", what)[0]).to_owned();
     head.run(&format!("grep -q red-thesis {}/job_state", of_head("queue")));
     head.run(&format!("cd {}; test -s slurmctld.log; test -s slurmdbd.log", of_head("logs")));
+    assert!(set_aside(&lab, "head", "accounting")[0]["size_mib"].as_u64() > Some(10));
     head.run(&format!("test -d {}/data/slurm", of_head("accounting")));
     assert_says(lab.muster("machine disks n1"), path(homes));
 
@@ -233,4 +241,29 @@ fn without_manage_host_the_queue_is_set_aside_for_the_agents_user() {
     assert_eq!(host.run(&format!("stat -c %a {}/..", path(queue))), "700");
     lab.muster(&format!("machine wipe --yes n1 {}", path(queue)));
     assert!(!host.path(path(queue)).exists());
+}
+
+#[test]
+fn slurms_complaint_does_not_quote_a_secret_and_a_missing_owner_closes_the_file() {
+    let mut lab = Lab::start(recent_slurm());
+    lab.add("n1", &Machine::head());
+    lab.wait_for_nodes();
+    set_secret(&lab, "Pasword=hunter2");
+    let with_file = |file: &str| {
+        lab.apply(&format!(
+            "{{ kind: Profile, name: p, head: {{ compute: true }}, files: [{file}] }}"
+        ));
+    };
+    with_file("{ path: acct_gather.conf, content: { secret: sssd } }");
+    lab.muster("cluster create c --profile p");
+    lab.wait_for_state("c", "failed");
+    let said = lab.muster("cluster show c") + &lab.muster("events") + &lab.host("n1").agent_log();
+    assert!(said.contains("acct_gather.conf") && !said.contains("hunter2"), "{said}");
+
+    with_file("{ path: /etc/a, content: { secret: sssd }, mode: 0644, owner: nosuch }");
+    lab.muster("cluster delete c --yes --force --wait");
+    lab.muster("cluster create c --profile p");
+    wait_for("the owner to be missed", || lab.muster("cluster show c").contains("no user nosuch"));
+    assert_eq!(lab.host("n1").run("stat -c '%a %U' /etc/a"), "600 root");
+    assert!(lab.host("n1").runs_slurmd());
 }

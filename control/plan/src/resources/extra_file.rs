@@ -78,7 +78,8 @@ pub struct SecretReference {
     changed: Option<Timestamp>,
 }
 
-/// By hand, since an untagged enum would not say what is wrong with a reference.
+/// By hand, since an untagged enum would not say what is wrong. A number is refused, because YAML
+/// has made 16 of 0x10 by now.
 impl<'de> Deserialize<'de> for FileContent {
     fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
         input.deserialize_any(ContentVisitor)
@@ -96,10 +97,6 @@ impl<'de> Visitor<'de> for ContentVisitor {
 
     fn visit_str<E: de::Error>(self, text: &str) -> Result<FileContent, E> {
         Ok(FileContent::Text(text.to_owned()))
-    }
-
-    fn visit_u64<E: de::Error>(self, number: u64) -> Result<FileContent, E> {
-        Ok(FileContent::Text(number.to_string()))
     }
 
     fn visit_map<A: MapAccess<'de>>(self, keys: A) -> Result<FileContent, A::Error> {

@@ -81,6 +81,7 @@ pub fn try_config(machine: &Machine, member: &Membership, blobs: &Blobs) -> Resu
     let has_failed = !is_decided || wait_until(AFTERMATH, || slurmctld.has_ended());
 
     let said = said().replace(&format!("{}/", dir.display()), "");
+    let said = config::conceal_secrets(&said, member, blobs);
     match complaints(&said, has_failed) {
         complaints if !complaints.is_empty() => bail!("{}", complaints.join("; ")),
         _ if has_failed => bail!("slurmctld did not start: {}", said.lines().last().unwrap_or("")),

@@ -3,6 +3,7 @@
 use std::{
     collections::{BTreeSet, HashMap},
     fs,
+    os::unix::fs::MetadataExt,
     path::Path,
 };
 
@@ -144,8 +145,11 @@ fn remove_accounts(machine: &mut Machine) -> Result<()> {
     set_aside::take_leftovers(machine, &uids)
 }
 
-/// System V's shared memory and message queues outlive their processes.
+/// Shared memory and message queues outlive their processes, and cannot be moved.
 fn remove_ipc(uids: &BTreeSet<u32>) -> Result<()> {
+    let is_theirs =
+        |queue: &fs::DirEntry| queue.metadata().is_ok_and(|found| uids.contains(&found.uid()));
+    files::remove_in(Path::new("/dev/mqueue"), is_theirs)?;
     for (kind, option, uid_column) in [("shm", "-m", 7), ("msg", "-q", 7), ("sem", "-s", 4)] {
         let table = fs::read_to_string(format!("/proc/sysvipc/{kind}")).unwrap_or_default();
         for row in table.lines() {

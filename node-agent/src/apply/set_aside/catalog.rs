@@ -2,6 +2,7 @@
 
 use std::{
     fs,
+    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
     sync::Mutex,
     time::{SystemTime, UNIX_EPOCH},
@@ -9,9 +10,18 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use muster_proto::v1::SetAside;
+use nix::sys::{
+    statfs::{TMPFS_MAGIC, statfs},
+    statvfs::statvfs,
+};
 use serde::{Deserialize, Serialize};
+use walkdir::WalkDir;
 
+use super::What;
 use crate::apply::{files, paths::Paths, programs::run};
+
+/// Keeps a folder from being erased while it is measured or copied.
+static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
 
 #[derive(Clone)]
 pub struct Catalog(PathBuf);
@@ -124,29 +134,68 @@ impl Catalog {
         entries.into_iter().map(message).collect()
     }
 
-    /// Finds each missing size. That can take minutes, so a release does not wait for it.
-    pub fn measure(&self) -> Result<()> {
-        static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
+    /// Finds each missing size, and frees the memory that scratch files hold. That can take minutes,
+    /// so a release does not wait for it.
+    pub fn settle(&self) -> Result<()> {
         let _turn = ONE_AT_A_TIME.lock();
         let lacks_size =
             |entry: &Entry| !entry.is_open && entry.size_bytes.is_none() && entry.is_there();
         for entry in self.entries().into_iter().filter(lacks_size) {
-            let said = run("du", &["-sxB1", &entry.folder().to_string_lossy()], "")?;
-            let size = said.split('\t').next().unwrap_or_default().parse()?;
-            if entry.is_there() {
-                self.save(&Entry { size_bytes: Some(size), ..entry })?;
+            let size = size_of_tree(&entry.folder());
+            let mut entry = Entry { size_bytes: Some(size), ..entry };
+            if self.fits_better_here(&entry, size)
+                && let Err(error) = self.move_here(&mut entry)
+            {
+                tracing::warn!("{} stays in memory: {error:#}", entry.name);
             }
+            self.save(&entry)?;
         }
         Ok(())
     }
 
+    /// The next cluster's jobs count on the memory that /dev/shm would keep from them.
+    fn fits_better_here(&self, entry: &Entry, size: u64) -> bool {
+        let is_memory =
+            |dir: &Path| statfs(dir).is_ok_and(|fs| fs.filesystem_type() == TMPFS_MAGIC);
+        let room = statvfs(&self.0).map_or(0, |fs| fs.blocks_available() * fs.fragment_size());
+        entry.what == What::Scratch.name()
+            && is_memory(&entry.vault)
+            && !is_memory(&self.0)
+            && size <= room / 2
+    }
+
+    fn move_here(&self, entry: &mut Entry) -> Result<()> {
+        let old = entry.folder();
+        let new = self.0.join(&entry.name);
+        remove_tree(&new)?;
+        let copied = run("cp", &["-ax", &old.to_string_lossy(), &new.to_string_lossy()], "")
+            .and_then(|_| run("sync", &["--file-system", &new.to_string_lossy()], ""));
+        if let Err(error) = copied {
+            return remove_tree(&new).and(Err(error));
+        }
+        entry.vault.clone_from(&self.0);
+        self.save(entry)?;
+        remove_tree(&old)
+    }
+
     pub fn erase(&self, name: &str) -> Result<()> {
+        let _turn = ONE_AT_A_TIME.lock();
         let entry = self.entries().into_iter().find(|entry| entry.name == name);
         let entry = entry.filter(Entry::is_there);
         let entry = entry.with_context(|| format!("nothing is set aside as {name}"))?;
         ensure!(!entry.is_open, "{name} is in use: the node is still leaving {}", entry.cluster);
-        // A user may have mounted something of the site's in their home.
-        run("rm", &["-rf", "--one-file-system", &entry.folder().to_string_lossy()], "")?;
+        remove_tree(&entry.folder())?;
         files::remove(&self.file_of(name))
     }
+}
+
+/// The room that it takes. `du -x` would leave out the files of a diskless node's overlay.
+fn size_of_tree(dir: &Path) -> u64 {
+    let entries = WalkDir::new(dir).same_file_system(true).into_iter().flatten();
+    entries.filter_map(|entry| entry.metadata().ok()).map(|found| found.blocks() * 512).sum()
+}
+
+/// Stops at a mount, since a user may have had something of the site's in their home.
+fn remove_tree(dir: &Path) -> Result<()> {
+    run("rm", &["-rf", "--one-file-system", &dir.to_string_lossy()], "").map(drop)
 }

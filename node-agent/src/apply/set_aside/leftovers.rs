@@ -14,11 +14,10 @@ use super::{VAULT, What};
 use crate::apply::{machine::Machine, site::Mounts};
 
 /// Where users have files, whatever the folder's mode and however it is mounted.
-const USUAL_PLACES: [&str; 7] = [
+const USUAL_PLACES: [&str; 6] = [
     "/tmp",
     "/var/tmp",
     "/dev/shm",
-    "/dev/mqueue",
     "/var/mail",
     "/var/spool/cron/crontabs",
     "/var/spool/cron/atjobs",

@@ -16,7 +16,7 @@ use anyhow::{Context, Result, ensure};
 use nix::unistd::geteuid;
 
 pub use self::{catalog::Catalog, leftovers::take_leftovers};
-use super::{machine::Machine, site::Mounts};
+use super::{files, machine::Machine, site::Mounts};
 
 /// The closed folder of each file system but the catalog's own.
 const VAULT: &str = ".muster-set-aside";
@@ -111,9 +111,16 @@ impl Mover<'_> {
 
     fn rename(&mut self, item: &Path, vault: PathBuf, name: &Path) -> Result<()> {
         if !self.folders.contains_key(&vault) {
-            make_vault(&vault)?;
+            let stray = make_vault(&vault)?;
             let folder = self.catalog.open_folder(self.cluster, self.what.name(), &vault)?;
             self.folders.insert(vault.clone(), folder);
+            if let Some(stray) = stray {
+                self.rename(&stray, vault.clone(), Path::new(VAULT))?;
+            }
+        }
+        // It was that stray.
+        if item == vault {
+            return Ok(());
         }
         let target = unused(self.folders[&vault].join(name));
         let parent = target.parent().context("it has no name")?;
@@ -130,24 +137,22 @@ fn is_vault(path: &Path) -> bool {
     })
 }
 
-fn make_vault(vault: &Path) -> Result<()> {
-    if is_vault(vault) {
-        return Ok(());
-    }
-    if let Ok(found) = vault.symlink_metadata() {
-        // Anyone can take the name in a place like /tmp. What they made moves into the real one.
-        let stray = unused(vault.to_owned());
-        if found.is_dir() && found.uid() == geteuid().as_raw() {
-            return super::files::make_dir(vault, 0o700, None);
+/// Anyone can take its name in a place like /tmp. Returns where what they made is now.
+fn make_vault(vault: &Path) -> Result<Option<PathBuf>> {
+    let mut stray = None;
+    match vault.symlink_metadata() {
+        Ok(found) if found.is_dir() && found.uid() == geteuid().as_raw() => {
+            files::make_dir(vault, 0o700, None)?;
         }
-        fs::rename(vault, &stray)?;
-        DirBuilder::new().mode(0o700).create(vault)?;
-        fs::rename(stray, vault.join("stray"))?;
-    } else {
-        DirBuilder::new().mode(0o700).create(vault)?;
+        found => {
+            if found.is_ok() {
+                fs::rename(vault, stray.insert(unused(vault.to_owned())))?;
+            }
+            DirBuilder::new().mode(0o700).create(vault)?;
+        }
     }
     ensure!(is_vault(vault), "{} cannot be closed to other users", vault.display());
-    Ok(())
+    Ok(stray)
 }
 
 /// `path`, with a number after it if it is taken.

@@ -11,7 +11,7 @@ use nix::mount::{MntFlags, MsFlags, mount, umount2};
 
 /// No other machine has these mounted. Any other kind may be shared.
 const LOCAL_KINDS: &str = "ext2 ext3 ext4 xfs btrfs zfs f2fs bcachefs tmpfs ramfs devtmpfs \
-                           hugetlbfs mqueue overlay";
+                           hugetlbfs overlay";
 
 /// The topmost mount at each place.
 pub struct Mounts(BTreeMap<PathBuf, Mount>);

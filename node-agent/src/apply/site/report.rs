@@ -102,7 +102,7 @@ impl Reporter {
 
     async fn look(&mut self) {
         let catalog = self.catalog.clone();
-        self.measuring.spawn_blocking(move || catalog.measure());
+        self.measuring.spawn_blocking(move || catalog.settle());
         if self.managed {
             match blocking(disks::list).await {
                 Ok(disks) => self.disks = disks,
