@@ -4,8 +4,10 @@ use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use muster_proto::v1::{File, Membership};
+use nix::unistd::Group;
 
 use super::{
+    files::Owner,
     machine::Machine,
     steps::{Blobs, Holds, Step, nothing_to_release},
 };
@@ -18,6 +20,21 @@ pub const FILES: Step = Step {
     release: nothing_to_release,
 };
 
+/// Apart from `FILES`, so that a missing account keeps no daemon from starting.
+pub const FILE_OWNERS: Step = Step {
+    name: "file-owners",
+    changes_host: true,
+    holds: Holds::Nothing,
+    apply: |_, member, _| {
+        member.files.iter().try_for_each(|file| {
+            owner(file)
+                .map(drop)
+                .with_context(|| format!("{} stays closed to all but root", file.path))
+        })
+    },
+    release: nothing_to_release,
+};
+
 fn write_files(machine: &mut Machine, member: &Membership, blobs: &Blobs) -> Result<()> {
     machine.paths.make_alias()?;
     // slurm.conf goes last, so that no client finds it before what it includes.
@@ -26,9 +43,26 @@ fn write_files(machine: &mut Machine, member: &Membership, blobs: &Blobs) -> Res
     files.sort_by_key(|file| file.path == "slurm.conf");
     for file in files {
         let path = destination(file, &machine.paths.config)?;
-        machine.write(&path, &content(file, blobs)?, mode(file), None)?;
+        let (mode, owner) = match machine.managed.then(|| owner(file)) {
+            Some(Ok(owner)) => (mode(file), Some(owner)),
+            Some(Err(_)) => (mode(file) & 0o700, Some(Owner::ROOT)),
+            None => (mode(file), None),
+        };
+        machine.write(&path, &content(file, blobs)?, mode, owner)?;
     }
     Ok(())
+}
+
+fn owner(file: &File) -> Result<Owner> {
+    match file.owner.split_once(':') {
+        None if file.owner.is_empty() => Ok(Owner::ROOT),
+        None => Owner::named(&file.owner),
+        Some((user, name)) => {
+            let group =
+                Group::from_name(name)?.with_context(|| format!("there is no group {name}"))?;
+            Ok(Owner { gid: group.gid.as_raw(), ..Owner::named(user)? })
+        }
+    }
 }
 
 pub fn is_bare(file: &File) -> bool {
@@ -55,11 +89,30 @@ pub fn content(file: &File, blobs: &Blobs) -> Result<Vec<u8>> {
     Ok(parts.with_context(|| format!("the assignment lacks a part of {}", file.path))?.concat())
 }
 
+/// Slurm quotes the line that it cannot read, and what a node says reaches events and members.
+pub fn conceal_secrets(text: &str, member: &Membership, blobs: &Blobs) -> String {
+    const SHORTEST_WORD: usize = 6;
+    let is_slurms = |file: &&File| is_bare(file) || file.path.starts_with("/etc/slurm/");
+    let closed = member.files.iter().filter(is_slurms).filter(|file| mode(file) & 0o004 == 0);
+    let mut text = text.to_owned();
+    for secret in closed.flat_map(|file| content(file, blobs)) {
+        let secret = String::from_utf8_lossy(&secret);
+        let words = secret.split_whitespace();
+        let parts = words.clone().flat_map(|word| word.split(['=', '"', ',']));
+        for word in words.chain(parts).filter(|word| word.len() >= SHORTEST_WORD) {
+            text = text.replace(word, "********");
+        }
+    }
+    text
+}
+
 /// Changes when Slurm's daemons must restart.
 pub fn digest(member: &Membership) -> String {
     let files = member.files.iter().filter(|file| is_bare(file));
-    let mut lines: Vec<_> =
-        files.map(|it| format!("{} {} {}\n", it.path, it.mode, it.parts.join(" "))).collect();
+    let line = |file: &File| {
+        format!("{} {}{} {}\n", file.path, file.mode, file.owner, file.parts.join(" "))
+    };
+    let mut lines: Vec<_> = files.map(line).collect();
     lines.sort();
     muster_proto::digest(lines.concat().as_bytes())
 }

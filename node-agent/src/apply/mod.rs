@@ -15,6 +15,7 @@ mod process;
 mod programs;
 mod record;
 mod services;
+mod set_aside;
 mod site;
 mod slurm;
 mod steps;
@@ -68,8 +69,10 @@ pub fn host(options: &Options) -> Result<v1::Host> {
 /// Stops the daemons that an agent started, until the control plane next gives it an assignment.
 /// If that agent had no --manage-host, it also ends running jobs.
 pub fn stop(options: &Options) -> Result<()> {
-    let record = Record::load(&Paths::new(options)?.record())?;
-    let options = Options { manage_host: record.managed, ..options.clone() };
+    let record = Record::load(&Paths::new(options)?.record_in_state_dir())?;
+    let manage_host =
+        if record.cluster_id.is_empty() { options.manage_host } else { record.managed };
+    let options = Options { manage_host, ..options.clone() };
     Keeper::open(&options, String::new())?.stop()
 }
 
@@ -85,8 +88,9 @@ pub async fn run(
     status.send_replace(keeper.status());
     let (duty, duties) = watch::channel(None);
     let (for_head, head_execs) = mpsc::channel(16);
+    let catalog = set_aside::Catalog::new(&Paths::new(&options)?);
     tokio::select! {
-        () = site::report_disks(options.manage_host, status.clone(), execs, for_head) => Ok(()),
+        () = site::report_disks(options.manage_host, catalog, status.clone(), execs, for_head) => Ok(()),
         result = follow(keeper, desired, health, status, duty) => result,
         () = head::serve(duties, head_execs, slurm) => Ok(()),
     }
@@ -110,8 +114,8 @@ async fn follow(
             keeper
         })
         .await?;
-        let disks = status.borrow().disks.clone();
-        publish(&status, Status { disks, ..keeper.status() });
+        let Status { disks, set_aside, can_erase, .. } = status.borrow().clone();
+        publish(&status, Status { disks, set_aside, can_erase, ..keeper.status() });
         publish(&duty, keeper.duty().map(Arc::new));
 
         let retry_at = Instant::now() + retry;

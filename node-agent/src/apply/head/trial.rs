@@ -57,6 +57,8 @@ pub fn try_config(machine: &Machine, member: &Membership, blobs: &Blobs) -> Resu
     files::remove_in(&machine.paths.run, is_left_over)?;
     let folder = TempDir::with_prefix_in("trial", &machine.paths.run)?;
     let dir = folder.path();
+    // Some of the files are secret.
+    files::make_dir(dir, 0o700, None)?;
 
     let mut copies = HashMap::new();
     for (index, file) in member.files.iter().enumerate() {
@@ -79,6 +81,7 @@ pub fn try_config(machine: &Machine, member: &Membership, blobs: &Blobs) -> Resu
     let has_failed = !is_decided || wait_until(AFTERMATH, || slurmctld.has_ended());
 
     let said = said().replace(&format!("{}/", dir.display()), "");
+    let said = config::conceal_secrets(&said, member, blobs);
     match complaints(&said, has_failed) {
         complaints if !complaints.is_empty() => bail!("{}", complaints.join("; ")),
         _ if has_failed => bail!("slurmctld did not start: {}", said.lines().last().unwrap_or("")),
