@@ -20,6 +20,7 @@ pub type Exec = (ExecRequest, oneshot::Sender<ExecResult>);
 
 /// The applier's ends of its channels.
 pub struct ApplierLink {
+    pub connected: watch::Receiver<bool>,
     /// The node's name. Set before the first `desired`.
     pub name: watch::Receiver<Option<String>>,
     /// `None` until the control plane has been heard.
@@ -44,6 +45,7 @@ pub struct SessionLink {
 }
 
 pub fn connect() -> (SessionLink, ApplierLink) {
+    let (connected_tx, connected) = watch::channel(false);
     let (name_tx, name) = watch::channel(None);
     let (desired_tx, desired) = watch::channel(None);
     let (execs_tx, execs) = mpsc::channel(16);
@@ -51,7 +53,7 @@ pub fn connect() -> (SessionLink, ApplierLink) {
     let (slurm, slurm_rx) = watch::channel(None);
     (
         SessionLink {
-            connected: watch::Sender::new(false),
+            connected: connected_tx,
             name: name_tx,
             reboot: watch::Sender::new(()),
             desired: desired_tx,
@@ -59,6 +61,6 @@ pub fn connect() -> (SessionLink, ApplierLink) {
             status: status_rx,
             slurm: slurm_rx,
         },
-        ApplierLink { name, desired, execs, status, slurm },
+        ApplierLink { connected, name, desired, execs, status, slurm },
     )
 }

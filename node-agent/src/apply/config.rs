@@ -48,7 +48,11 @@ fn write_files(machine: &mut Machine, member: &Membership, blobs: &Blobs) -> Res
             Some(Err(_)) => (mode(file) & 0o700, Some(Owner::ROOT)),
             None => (mode(file), None),
         };
-        machine.write(&path, &content(file, blobs)?, mode, owner)?;
+        let mut content = content(file, blobs)?;
+        if member.head && file.path == "slurm.conf" {
+            content = super::head::loaded::slurm_conf(machine, content)?;
+        }
+        machine.write(&path, &content, mode, owner)?;
     }
     Ok(())
 }

@@ -21,7 +21,7 @@ use super::{
 };
 
 /// A large cluster's slurmctld needs this long to load or save its state.
-const PATIENCE: Duration = Duration::from_secs(120);
+pub const PATIENCE: Duration = Duration::from_secs(120);
 /// A daemon that ran this long did not fail to start.
 const STEADY_AFTER: Duration = Duration::from_secs(60);
 const LONGEST_PAUSE_SECONDS: u64 = 30;
@@ -116,6 +116,22 @@ impl Machine {
         })
     }
 
+    /// `None` unless it runs.
+    pub fn running_fingerprint(&self, name: &str) -> Option<&str> {
+        let runs = |daemon: &&StartedDaemon| daemon.process.as_ref().is_some_and(Process::is_alive);
+        self.started(name).filter(runs).map(|daemon| daemon.fingerprint.as_str())
+    }
+
+    /// For a daemon that has loaded its new config without a restart. Returns whether it runs.
+    pub fn note_reload(&mut self, daemon: &Daemon) -> Result<bool> {
+        let process = match self.systemd {
+            true => main_process(daemon.unit),
+            false => self.started(daemon.name).and_then(|started| started.process.clone()),
+        };
+        self.note_start(daemon, process)?;
+        Ok(self.is_current(daemon))
+    }
+
     /// Starts or restarts a daemon unless it is current, and waits until it serves.
     pub fn keep_running(&mut self, daemon: &Daemon) -> Result<()> {
         if self.is_current(daemon) {
@@ -197,7 +213,7 @@ impl Machine {
         Ok(process)
     }
 
-    fn last_words(&self, daemon: &Daemon) -> String {
+    pub fn last_words(&self, daemon: &Daemon) -> String {
         let output = (!self.systemd).then(|| self.output_of(daemon.name));
         let words = output.iter().chain(&daemon.log).find_map(|path| last_complaint(&tail(path)?));
         words.unwrap_or_else(|| match output {

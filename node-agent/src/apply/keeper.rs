@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use muster_proto::v1::{Assignment, Blob, Membership, Status};
 use prost::Message;
 
-use super::{Options, config, files, head, host, machine::Machine, slurm, steps};
+use super::{Options, config, files, head, host, machine::Machine, role::Role, slurm, steps};
 use crate::links::Desired;
 
 pub struct Keeper {
@@ -17,6 +17,7 @@ pub struct Keeper {
     /// back from a power cut even while the control plane is down.
     accepted: Option<Desired>,
     config_error: String,
+    config_blocked: String,
     waits: Vec<String>,
 }
 
@@ -29,7 +30,14 @@ impl Keeper {
             membership: it.membership,
             blobs: it.blobs.into_iter().map(|blob| (blob.digest, blob.content)).collect(),
         });
-        Ok(Self { machine, heard: None, accepted, config_error: String::new(), waits: Vec::new() })
+        Ok(Self {
+            machine,
+            heard: None,
+            accepted,
+            config_error: String::new(),
+            config_blocked: String::new(),
+            waits: Vec::new(),
+        })
     }
 
     pub fn apply(&mut self, heard: Option<Arc<Desired>>, not_ready: Vec<String>) {
@@ -61,6 +69,7 @@ impl Keeper {
 
     /// Takes over what was heard. Returns whether the machine has anything new to do.
     fn accept(&mut self) -> Result<bool> {
+        self.config_blocked.clear();
         let Some(heard) = self.heard.clone() else { return Ok(false) };
         let held = &self.machine.record.cluster_id;
         if !held.is_empty() && heard.membership.as_ref().is_none_or(|it| it.cluster_id != *held) {
@@ -75,6 +84,13 @@ impl Keeper {
             return Ok(false);
         }
         ensure!(!member.cluster_id.is_empty(), "the assignment names no cluster");
+        let held = old.zip(self.accepted.as_ref().map(|accepted| &accepted.blobs));
+        if let Some(new) = heard.membership.as_ref().filter(|new| new.head)
+            && let Err(error) = head::guard(&self.machine, held, new, &heard.blobs)
+        {
+            self.config_blocked = format!("{error:#}");
+            return Ok(false);
+        }
         if member.head
             && old.is_none_or(|old| config::digest(old) != config::digest(&member))
             && let Err(error) = head::try_config(&self.machine, &member, &heard.blobs)
@@ -115,7 +131,7 @@ impl Keeper {
     }
 
     pub fn is_waiting(&self) -> bool {
-        !self.waits.is_empty()
+        !self.waits.is_empty() || !self.config_blocked.is_empty()
     }
 
     pub fn has_lost_a_daemon(&self) -> bool {
@@ -131,24 +147,19 @@ impl Keeper {
             cluster_id: self.machine.record.cluster_id.clone(),
             waiting_for: self.waits.clone(),
             config_error: self.config_error.clone(),
+            config_blocked: self.config_blocked.clone(),
             ssh_host_keys: self.machine.ssh_host_keys.clone(),
             ..Status::default()
         }
     }
 
-    /// What a head has to do in Slurm. Orders count even when their config was refused.
-    pub fn duty(&self) -> Option<head::Duty> {
-        let (heard, accepted) = self.heard.as_ref().zip(self.accepted.as_ref())?;
-        let member = accepted.membership.as_ref().filter(|member| member.head)?;
-        let login_user = member.users.first().filter(|_| self.machine.managed);
-        Some(head::Duty {
-            generation: heard.generation,
-            orders: heard.membership.as_ref()?.head_orders.clone().unwrap_or_default(),
-            slurm_conf: self.machine.paths.config.join("slurm.conf"),
-            managed: self.machine.managed,
-            login_user: login_user.map(|user| user.name.clone()),
-            passed_checks: self.machine.paths.passed_checks(),
-        })
+    pub fn role(&self) -> Option<Role> {
+        let accepted = self.accepted.as_ref()?;
+        Some(Role::of(&self.machine, accepted.membership.as_ref()?, &accepted.blobs))
+    }
+
+    pub fn slurmctld_loads(&self) -> tokio::sync::watch::Receiver<()> {
+        self.machine.slurmctld_loads.subscribe()
     }
 }
 

@@ -31,6 +31,10 @@ pub struct Machine {
     /// What the earlier steps of this pass hold back.
     pub held: Holds,
     pub ssh_host_keys: Vec<String>,
+    /// Why a Slurm daemon failed on a new config in this pass.
+    pub start_failure: Option<String>,
+    /// Changes each time that slurmctld has loaded a config.
+    pub slurmctld_loads: tokio::sync::watch::Sender<()>,
     pub(super) starts: HashMap<String, daemons::Start>,
     step: &'static str,
     written: BTreeSet<PathBuf>,
@@ -57,6 +61,8 @@ impl Machine {
             upkeep: options.upkeep.clone(),
             held: Holds::Nothing,
             ssh_host_keys: Vec::new(),
+            start_failure: None,
+            slurmctld_loads: Default::default(),
             starts: HashMap::new(),
             step: "",
             written: BTreeSet::new(),

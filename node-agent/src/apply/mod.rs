@@ -14,10 +14,13 @@ mod paths;
 mod process;
 mod programs;
 mod record;
+mod role;
+mod self_drain;
 mod services;
 mod set_aside;
 mod site;
 mod slurm;
+mod slurmctld;
 mod steps;
 mod upkeep;
 
@@ -31,7 +34,7 @@ use tokio::{
     time::{Instant, sleep_until, timeout},
 };
 
-use self::{keeper::Keeper, paths::Paths, record::Record};
+use self::{keeper::Keeper, paths::Paths, record::Record, role::Role};
 use crate::links::{ApplierLink, Desired};
 
 /// Each look is jitter for the node's jobs.
@@ -83,16 +86,19 @@ pub async fn run(
     link: ApplierLink,
     health: watch::Receiver<Health>,
 ) -> Result<()> {
-    let ApplierLink { desired, execs, status, slurm, .. } = link;
+    let ApplierLink { connected, desired, execs, status, slurm, .. } = link;
     let keeper = Keeper::open(&options, node_name)?;
     status.send_replace(keeper.status());
-    let (duty, duties) = watch::channel(None);
+    let (role, roles) = watch::channel(keeper.role().map(Arc::new));
+    let loads = keeper.slurmctld_loads();
+    let conditions = options.upkeep.as_ref().map(|monitor| monitor.conditions());
     let (for_head, head_execs) = mpsc::channel(16);
     let catalog = set_aside::Catalog::new(&Paths::new(&options)?);
     tokio::select! {
         () = site::report_disks(options.manage_host, catalog, status.clone(), execs, for_head) => Ok(()),
-        result = follow(keeper, desired, health, status, duty) => result,
-        () = head::serve(duties, head_execs, slurm) => Ok(()),
+        result = follow(keeper, desired.clone(), health.clone(), status, role) => result,
+        () = head::serve(roles.clone(), desired, loads, head_execs, slurm) => Ok(()),
+        () = self_drain::serve(roles, health, connected, conditions) => Ok(()),
     }
 }
 
@@ -101,7 +107,7 @@ async fn follow(
     mut desired: watch::Receiver<Option<Arc<Desired>>>,
     mut health: watch::Receiver<Health>,
     status: watch::Sender<Status>,
-    duty: watch::Sender<Option<Arc<head::Duty>>>,
+    role: watch::Sender<Option<Arc<Role>>>,
 ) -> Result<()> {
     let _ = timeout(PATIENCE, desired.wait_for(Option::is_some)).await;
     let mut retry = FIRST_RETRY;
@@ -116,7 +122,7 @@ async fn follow(
         .await?;
         let Status { disks, set_aside, can_erase, .. } = status.borrow().clone();
         publish(&status, Status { disks, set_aside, can_erase, ..keeper.status() });
-        publish(&duty, keeper.duty().map(Arc::new));
+        publish(&role, keeper.role().map(Arc::new));
 
         let retry_at = Instant::now() + retry;
         let mut watch_at = Instant::now() + WATCH_DAEMONS_EVERY;

@@ -31,14 +31,6 @@ pub const MUNGED: Step = Step {
     release: set_state_aside,
 };
 
-pub const SLURMCTLD: Step = Step {
-    name: "slurmctld",
-    changes_host: false,
-    holds: Holds::Nothing,
-    apply: run_slurmctld,
-    release: nothing_to_release,
-};
-
 pub const SLURMD: Step = Step {
     name: "slurmd",
     changes_host: false,
@@ -123,23 +115,6 @@ fn require_packages(member: &Membership) -> Result<()> {
     Ok(())
 }
 
-fn run_slurmctld(machine: &mut Machine, member: &Membership, blobs: &Blobs) -> Result<()> {
-    let conf = config::slurm_conf(member, blobs)?;
-    if !member.head {
-        return turn_off(machine, "slurmctld", "slurmctld.service");
-    }
-    if machine.held < Holds::SlurmdAndSlurmctld {
-        claim_dir(machine, "slurmctld", 0o700, machine.account("slurm")?)?;
-        let daemon = Daemon {
-            user: Some("slurm"),
-            ready: port(&conf, "SlurmctldPort", 6817),
-            ..slurm_daemon(machine, member, "slurmctld", "slurmctld.service")
-        };
-        machine.keep_running(&daemon)?;
-    }
-    Ok(())
-}
-
 fn run_slurmd(machine: &mut Machine, member: &Membership, blobs: &Blobs) -> Result<()> {
     let conf = config::slurm_conf(member, blobs)?;
     // A compute node has no line until its hardware is accepted.
@@ -157,7 +132,7 @@ fn run_slurmd(machine: &mut Machine, member: &Membership, blobs: &Blobs) -> Resu
     machine.keep_running(&daemon)
 }
 
-fn slurm_daemon(
+pub(super) fn slurm_daemon(
     machine: &Machine,
     member: &Membership,
     name: &'static str,
@@ -176,12 +151,12 @@ fn slurm_daemon(
     }
 }
 
-fn port(conf: &SlurmConf, key: &str, default: u16) -> Ready {
+pub(super) fn port(conf: &SlurmConf, key: &str, default: u16) -> Ready {
     Ready::Port(conf.value(key).and_then(|port| port.parse().ok()).unwrap_or(default))
 }
 
 /// Debian enables every installed daemon, which would start at boot now that slurm.conf exists.
-fn turn_off(machine: &mut Machine, name: &str, unit: &str) -> Result<()> {
+pub(super) fn turn_off(machine: &mut Machine, name: &str, unit: &str) -> Result<()> {
     let wants = Path::new("/etc/systemd/system/multi-user.target.wants");
     if machine.systemd && wants.join(unit).exists() {
         systemctl(&["disable", "--no-reload", unit])?;
@@ -189,7 +164,12 @@ fn turn_off(machine: &mut Machine, name: &str, unit: &str) -> Result<()> {
     machine.stop(name)
 }
 
-fn claim_dir(machine: &mut Machine, name: &str, mode: u32, owner: Option<Owner>) -> Result<()> {
+pub(super) fn claim_dir(
+    machine: &mut Machine,
+    name: &str,
+    mode: u32,
+    owner: Option<Owner>,
+) -> Result<()> {
     let dir = machine.paths.state.join(name);
     // A queue that Muster did not start, such as the site's own from before, is never moved.
     let is_foreign = dir.join("job_state").exists();

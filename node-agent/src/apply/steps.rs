@@ -48,7 +48,7 @@ const STEPS: &[Step] = &[
     services::MAILER,
     services::SPANK,
     services::SLURMDBD,
-    slurm::SLURMCTLD,
+    super::slurmctld::SLURMCTLD,
     super::upkeep::UPKEEP,
     slurm::SLURMD,
     host::LOGIN_LIMITS,

@@ -11,7 +11,7 @@ use tokio::sync::watch;
 
 const MAX_CONDITIONS: usize = 32;
 
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub struct Conditions {
     by_source: Arc<Mutex<BTreeMap<&'static str, Vec<Condition>>>>,
     health: watch::Sender<Health>,

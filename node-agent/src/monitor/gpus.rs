@@ -51,7 +51,7 @@ pub async fn start(
     };
     watch.look().await;
 
-    let keeper = Keeper::new(options, receiver.clone());
+    let keeper = Keeper::new(options, receiver.clone(), conditions.clone());
     tokio::spawn(watch.run(keeper.settings(), keeper.vouched()));
     (receiver, keeper)
 }

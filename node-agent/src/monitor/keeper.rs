@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use muster_proto::v1::{Facts, Upkeep};
 use tokio::sync::watch;
 
-use super::{Options, memo::Memo};
+use super::{Conditions, Options, memo::Memo};
 use crate::nvml::Settings;
 
 /// Takes the control plane's orders for the hardware.
@@ -25,14 +25,24 @@ struct Shared {
     /// The cluster that may have started jobs here since the boot.
     serving: Mutex<String>,
     memo: Memo,
+    conditions: Conditions,
 }
 
 impl Keeper {
-    pub(super) fn new(options: &Options, facts: watch::Receiver<Arc<Facts>>) -> Self {
+    pub(super) fn new(
+        options: &Options,
+        facts: watch::Receiver<Arc<Facts>>,
+        conditions: Conditions,
+    ) -> Self {
         let memo = Memo::new(options, "serving.json");
         let serving = Mutex::new(memo.load().unwrap_or_default());
         let (settings, mended, vouched) = Default::default();
-        Self(Arc::new(Shared { facts, settings, mended, vouched, serving, memo }))
+        Self(Arc::new(Shared { facts, settings, mended, vouched, serving, memo, conditions }))
+    }
+
+    /// For what the applier finds wrong.
+    pub fn conditions(&self) -> Conditions {
+        self.0.conditions.clone()
     }
 
     /// Does not wait. An error means that slurmd must not start yet, and to ask again.

@@ -7,6 +7,7 @@ use std::{
 };
 
 use muster_proto::v1::{Condition, condition::Severity};
+use tokio::sync::Notify;
 
 const TOLERANCE: Duration = Duration::from_secs(120);
 const CHECK_INTERVAL: Duration = Duration::from_secs(20);
@@ -14,6 +15,7 @@ const CHECK_INTERVAL: Duration = Duration::from_secs(20);
 pub struct Clock<'a> {
     report: &'a (dyn Fn(Vec<Condition>) + Send + Sync),
     state: Mutex<State>,
+    changed: Notify,
 }
 
 #[derive(Default)]
@@ -25,7 +27,7 @@ struct State {
 
 impl<'a> Clock<'a> {
     pub fn new(report: &'a (dyn Fn(Vec<Condition>) + Send + Sync)) -> Self {
-        Self { report, state: Mutex::default() }
+        Self { report, state: Mutex::default(), changed: Notify::new() }
     }
 
     pub fn heard(&self, unix_millis: u64) {
@@ -39,8 +41,10 @@ impl<'a> Clock<'a> {
         self.state().heard.map_or_else(SystemTime::now, |(time, at)| time + at.elapsed())
     }
 
-    pub fn is_off(&self) -> bool {
-        self.state().reported.is_some()
+    pub async fn until_off(&self) {
+        while self.state().reported.is_none() {
+            self.changed.notified().await;
+        }
     }
 
     /// For a clock so wrong that no handshake completes.
@@ -66,6 +70,7 @@ impl<'a> Clock<'a> {
         if std::mem::replace(&mut self.state().reported, problem.clone()) == problem {
             return;
         }
+        self.changed.notify_one();
         let condition = problem.map(|message| Condition {
             severity: Severity::NotReady.into(),
             check: "clock".into(),

@@ -5,7 +5,7 @@ use std::{convert::Infallible, error::Error, sync::Arc, time::Duration};
 use muster_proto::{
     tls,
     v1::{
-        AgentMessage, ControlMessage, ExecRequest, ExecResult, Facts, Hello, Renew,
+        AgentMessage, AskTime, ControlMessage, ExecRequest, ExecResult, Facts, Hello, Renew,
         agent_client::AgentClient, agent_message::Kind as Up, control_message::Kind as Down,
     },
 };
@@ -29,8 +29,8 @@ const OPEN_TIMEOUT: Duration = Duration::from_secs(60);
 /// The least time between two requests for a certificate.
 const RENEW_PAUSE: Duration = Duration::from_secs(1);
 const RENEW_RETRY: Duration = Duration::from_secs(30);
-/// The wrong clock may be the server's, and only a new stream tells of its mending.
-const RECHECK_CLOCK: Duration = Duration::from_secs(300);
+/// The wrong clock may be the server's, so its time is asked for while they differ.
+const RECHECK_CLOCK: Duration = Duration::from_secs(5);
 
 type Outbox = mpsc::Sender<AgentMessage>;
 
@@ -120,7 +120,7 @@ impl Session {
             Instant::now() + wait.unwrap_or_default().max(RENEW_PAUSE)
         };
         let mut renew_at = renewal_due(identity);
-        let recheck_clock_at = Instant::now() + RECHECK_CLOCK;
+        let mut recheck_clock_at = Instant::now() + RECHECK_CLOCK;
         let mut assembler = Assembler::default();
         // Dropped with the stream, so that no answer strays onto the next.
         let mut errands = JoinSet::new();
@@ -134,8 +134,11 @@ impl Session {
                     renew_at = Instant::now() + RENEW_RETRY;
                     continue;
                 }
-                () = time::sleep_until(recheck_clock_at), if clock.is_off() => {
-                    return Err(Setback::Passing("the clocks still differ".into()));
+                () = async { clock.until_off().await; time::sleep_until(recheck_clock_at).await } => {
+                    let outbox = outbox.clone();
+                    errands.spawn(async move { send(&outbox, Up::AskTime(AskTime {})).await });
+                    recheck_clock_at = Instant::now() + RECHECK_CLOCK;
+                    continue;
                 }
             };
             let Some(message) = message else {
@@ -145,8 +148,9 @@ impl Session {
                 Some(Down::Welcome(welcome)) => {
                     clock.heard(welcome.unix_millis);
                     renew_at = renewal_due(identity);
-                    self.link.connected.send_replace(true);
-                    info!(name, "connected");
+                    if !self.link.connected.send_replace(true) {
+                        info!(name, "connected");
+                    }
                 }
                 Some(Down::Assignment(assignment)) => {
                     let desired = assembler

@@ -3,12 +3,15 @@
 use std::{fs, future::pending, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, ensure};
-use muster_proto::v1::CheckResult;
+use muster_proto::v1::{CheckResult, ExecResult, HeadOrders};
 use prost::Message;
 use tokio::{sync::watch, time::sleep};
 
-use super::{Client, Duties, Duty};
-use crate::apply::{files, publish};
+use super::{
+    Client, Duties, Duty,
+    canary::{self, Outcome},
+};
+use crate::apply::{files, publish, role::Role};
 
 const DEADLINE: Duration = Duration::from_secs(30);
 const MOST_OUTPUT_BYTES: usize = 16 << 10;
@@ -16,14 +19,18 @@ const FIRST_RETRY: Duration = Duration::from_secs(1);
 const LONGEST_RETRY: Duration = Duration::from_secs(60);
 
 pub async fn serve(mut duties: Duties, results: watch::Sender<Option<CheckResult>>) {
-    let round = |duty: &Option<Arc<Duty>>| duty.as_ref().map_or(0, |it| it.orders.check_round);
+    let round = |duty: &Option<Arc<Duty>>| {
+        duty.as_ref().and_then(|duty| duty.orders.as_ref()).map_or(0, |orders| orders.check_round)
+    };
     loop {
         let duty = duties.borrow_and_update().clone();
         let current = round(&duty);
         publish(&results, None);
         let work = async {
-            if let Some(duty) = duty.filter(|_| current > 0) {
-                run_until_passed(&duty, &results).await;
+            if let Some(duty) = duty.filter(|_| current > 0)
+                && let Some(orders) = &duty.orders
+            {
+                run_until_decided(&duty.role, orders, &results).await;
             }
             pending().await
         };
@@ -36,38 +43,76 @@ pub async fn serve(mut duties: Duties, results: watch::Sender<Option<CheckResult
     }
 }
 
-async fn run_until_passed(duty: &Duty, results: &watch::Sender<Option<CheckResult>>) {
-    let round = duty.orders.check_round;
+async fn run_until_decided(
+    role: &Role,
+    orders: &HeadOrders,
+    results: &watch::Sender<Option<CheckResult>>,
+) {
+    let round = orders.check_round;
     // A restarted agent must not queue a job to prove again what is proved.
-    let saved = fs::read(&duty.passed_checks).ok().and_then(|it| CheckResult::decode(&*it).ok());
-    if let Some(passed) = saved.filter(|passed| passed.round == round) {
-        return publish(results, Some(passed));
+    let saved = fs::read(&role.passed_checks).ok().and_then(|it| CheckResult::decode(&*it).ok());
+    if let Some(decided) = saved.filter(|decided| decided.round == round) {
+        return publish(results, Some(decided));
     }
     let mut retry = FIRST_RETRY;
     loop {
-        let mut result = CheckResult { round, ..CheckResult::default() };
-        let Err(error) = run_all(duty, &mut result.output).await else {
-            let saved = files::replace(&duty.passed_checks, &result.encode_to_vec(), 0o600, None);
+        let mut run = Run::default();
+        let error = run.all(role, orders).await.err();
+        let is_decided = error.is_none() || run.has_failed_on_canary;
+        let error = error.map(|error| format!("{error:#}")).unwrap_or_default();
+        let result = CheckResult { round, output: run.output, error };
+        if is_decided {
+            let saved = files::replace(&role.passed_checks, &result.encode_to_vec(), 0o600, None);
             if let Err(error) = saved {
                 tracing::warn!("{error:#}");
             }
             return publish(results, Some(result));
-        };
-        publish(results, Some(CheckResult { error: format!("{error:#}"), ..result }));
+        }
+        publish(results, Some(result));
         sleep(retry).await;
         retry = (retry * 2).min(LONGEST_RETRY);
     }
 }
 
-async fn run_all(duty: &Duty, output: &mut String) -> Result<()> {
-    for check in &duty.orders.checks {
-        let (program, args) = check.argv.split_first().context("a check has no command")?;
-        let result = Client::member(duty)?.run(program, args, DEADLINE, MOST_OUTPUT_BYTES).await?;
-        let line = check.argv.join(" ");
-        *output += &format!("$ {line}\n{}", String::from_utf8_lossy(&result.stdout));
-        let said = String::from_utf8_lossy(&result.stderr).trim().replace('\n', "; ");
-        ensure!(result.error.is_empty(), "{line}: {}. {said}", result.error);
-        ensure!(result.exit_code == 0, "{line} exited with {}: {said}", result.exit_code);
+#[derive(Default)]
+struct Run {
+    output: String,
+    /// That is final. Slurm may have drained the canary for it, so a second try would pass it by.
+    has_failed_on_canary: bool,
+}
+
+impl Run {
+    async fn all(&mut self, role: &Role, orders: &HeadOrders) -> Result<()> {
+        for check in &orders.checks {
+            let (program, args) = check.argv.split_first().context("a check has no command")?;
+            let slurm = Client::member(role)?;
+            let line = check.argv.join(" ");
+            self.output += &format!("$ {line}\n");
+            let result = if orders.canary.is_empty() || !canary::STARTS_A_JOB.contains(&&**program)
+            {
+                run_one(&slurm, program, args).await?
+            } else {
+                match canary::run(&slurm, &orders.canary, program, args).await? {
+                    Outcome::Ran(result) => {
+                        self.has_failed_on_canary = result.exit_code != 0;
+                        result
+                    }
+                    Outcome::Refused(result) => result,
+                    Outcome::NotNow(words) => {
+                        self.output += &format!("skipped, since no job can start now ({words})\n");
+                        continue;
+                    }
+                }
+            };
+            self.output += &String::from_utf8_lossy(&result.stdout);
+            let said = String::from_utf8_lossy(&result.stderr).trim().replace('\n', "; ");
+            ensure!(result.error.is_empty(), "{line}: {}. {said}", result.error);
+            ensure!(result.exit_code == 0, "{line} exited with {}: {said}", result.exit_code);
+        }
+        Ok(())
     }
-    Ok(())
+}
+
+pub(super) async fn run_one(slurm: &Client, program: &str, args: &[String]) -> Result<ExecResult> {
+    slurm.run(program, args, DEADLINE, MOST_OUTPUT_BYTES).await
 }

@@ -1,6 +1,12 @@
 //! Runs Slurm's client commands, with a deadline and a cap on their output.
 
-use std::{env, os::unix::process::ExitStatusExt, path::PathBuf, process::Stdio, time::Duration};
+use std::{
+    env,
+    os::unix::process::ExitStatusExt,
+    path::{Path, PathBuf},
+    process::Stdio,
+    time::Duration,
+};
 
 use anyhow::{Context, Result, ensure};
 use muster_proto::v1::ExecResult;
@@ -14,8 +20,7 @@ use tokio::{
     time::timeout,
 };
 
-use super::Duty;
-use crate::apply::{own_account, programs};
+use crate::apply::{machine::Machine, own_account, programs, role::Role};
 
 const CLIENTS: &str = "sacct sacctmgr salloc sbatch scancel scontrol sdiag sinfo sprio squeue \
                        sreport srun sshare sstat";
@@ -23,10 +28,14 @@ const OWN_DEADLINE: Duration = Duration::from_secs(60);
 const OWN_CAP: usize = 256 << 20;
 const GRACE: Duration = Duration::from_secs(2);
 
+#[derive(Clone)]
 pub struct Client {
     slurm_conf: PathBuf,
     /// `None` is the agent's own account.
     user: Option<User>,
+    /// Of `ask`.
+    deadline: Duration,
+    variables: Vec<(&'static str, String)>,
 }
 
 /// Asks a command's process group to end when dropped, so that `srun` gives up its job.
@@ -39,24 +48,44 @@ impl Drop for Group {
 }
 
 impl Client {
-    pub fn operator(duty: &Duty) -> Self {
-        Self { slurm_conf: duty.slurm_conf.clone(), user: None }
+    pub fn operator(slurm_conf: &Path) -> Self {
+        Self {
+            slurm_conf: slurm_conf.into(),
+            user: None,
+            deadline: OWN_DEADLINE,
+            variables: vec![],
+        }
+    }
+
+    /// The operator of the slurm.conf that the machine has now.
+    pub fn on(machine: &Machine) -> Self {
+        Self::operator(&machine.paths.config.join("slurm.conf"))
+    }
+
+    pub fn within(&self, deadline: Duration) -> Self {
+        Self { deadline, ..self.clone() }
+    }
+
+    pub fn with_variable(&self, name: &'static str, value: &str) -> Self {
+        let mut client = self.clone();
+        client.variables.push((name, value.to_owned()));
+        client
     }
 
     /// The cluster's login user, or the agent's own where it manages no accounts.
-    pub fn member(duty: &Duty) -> Result<Self> {
-        if !duty.managed {
-            return Ok(Self::operator(duty));
+    pub fn member(role: &Role) -> Result<Self> {
+        if !role.managed {
+            return Ok(Self::operator(&role.slurm_conf));
         }
-        let name = duty.login_user.as_deref().context("the cluster has no login user")?;
+        let name = role.login_user.as_deref().context("the cluster has no login user")?;
         let user = User::from_name(name)?.filter(|user| !user.uid.is_root());
         let user = user.with_context(|| format!("the head has no account for {name}"))?;
-        Ok(Self { user: Some(user), ..Self::operator(duty) })
+        Ok(Self { user: Some(user), ..Self::operator(&role.slurm_conf) })
     }
 
     /// What a command prints, if it succeeds.
     pub async fn ask(&self, program: &str, args: &[impl AsRef<str>]) -> Result<String> {
-        let result = self.run(program, args, OWN_DEADLINE, OWN_CAP).await?;
+        let result = self.run(program, args, self.deadline, OWN_CAP).await?;
         ensure!(result.error.is_empty(), "{program}: {}", result.error);
         let complaint = String::from_utf8_lossy(&result.stderr);
         ensure!(result.exit_code == 0, "{program}: {}", complaint.trim().replace('\n', "; "));
@@ -114,6 +143,7 @@ impl Client {
         command
             .env_clear()
             .envs(env::var_os("LD_LIBRARY_PATH").map(|path| ("LD_LIBRARY_PATH", path)))
+            .envs(self.variables.iter().cloned())
             .env("PATH", programs::search_path())
             .env("SLURM_CONF", &self.slurm_conf)
             .env("HOME", &user.dir)
@@ -126,6 +156,11 @@ impl Client {
             .stderr(Stdio::piped());
         Ok(command)
     }
+}
+
+/// For the keeper's thread, which may block.
+pub fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(work)
 }
 
 /// Reads to the end, so that the writer never blocks. Returns whether anything was dropped.

@@ -1,72 +1,183 @@
-//! The `scontrol` commands that make Slurm's drains what Muster wants, leaving other people's.
+//! Makes Slurm's drains what Muster wants, and leaves other people's.
 
 use std::collections::{BTreeMap, HashMap};
 
 use anyhow::Result;
 use muster_hostlist::{expand, fold};
-use muster_proto::{DRAIN_MARK, v1::Drain};
+use muster_proto::{DRAIN_MARK, v1::HeadOrders};
 
-use super::report::Row;
+use super::{
+    Client, Duty,
+    failures::{Failures, Log},
+    nodes::{self, Author, Cause, Row},
+};
 
-/// How slurmctld's own reasons begin when it drains a node that registers with too little.
-const REGISTRATION_REASONS: [&str; 5] =
-    ["Low RealMemory", "Low CPUs", "Low socket", "Low TmpDisk", "gres/"];
-/// Those for a node that it sets down.
-const DOWN_REASONS: [&str; 2] = ["Not responding", "Node unexpectedly rebooted"];
+/// Drains come first, since they are the urgent ones.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub enum Change {
+    Drain(String),
+    Resume,
+}
 
-/// Arguments for `scontrol`, one command for each reason.
-pub fn updates(drains: &[Drain], rows: &[Row], slurm_user: &str) -> Result<Vec<Vec<String>>> {
-    let mut wanted = HashMap::new();
-    let reasons: Vec<_> = drains.iter().map(|drain| marked(&drain.reason)).collect();
-    for (drain, reason) in drains.iter().zip(&reasons) {
-        wanted.extend(expand(&drain.nodes)?.into_iter().map(|node| (node, &**reason)));
+type Changes = BTreeMap<Change, Vec<String>>;
+
+impl Change {
+    /// For `scontrol`.
+    pub fn arguments(&self, nodes: &[String]) -> Vec<String> {
+        let mut args = vec!["update".to_owned(), format!("NodeName={}", fold(nodes))];
+        match self {
+            Self::Drain(reason) => args.extend(["State=DRAIN".into(), format!("Reason={reason}")]),
+            Self::Resume => args.push("State=RESUME".into()),
+        }
+        args
     }
-    let mut changes = BTreeMap::<Option<&str>, Vec<String>>::new();
-    for row in rows {
-        let (reason, is_drained) = (&*row.states.reason, row.states.drain);
-        let begins = |starts: &[&str]| starts.iter().any(|start| reason.starts_with(start));
-        // While a node's definition changes, its old slurmd may register once more. Slurm then
-        // drains it, and would leave it so after it has registered properly.
-        let is_slurms = begins(&REGISTRATION_REASONS) && row.author == slurm_user;
-        let is_ours = begins(&[DRAIN_MARK]) || is_slurms && row.states.up;
-        for node in expand(&row.states.nodes)? {
-            let change = match wanted.get(&node).copied() {
-                Some(ours) if is_drained && (reason == ours || !is_ours) => continue,
-                Some(ours) if is_ours || reason.is_empty() || begins(&DOWN_REASONS) => Some(ours),
-                // Someone set it down, and it would take jobs as soon as it registers.
-                Some(_) => Some(reason),
-                None if is_ours && is_drained && !row.invalid => None,
-                None => continue,
-            };
-            changes.entry(change).or_default().push(node);
+}
+
+/// Returns the nodes as they are afterwards.
+pub async fn carry_out(duty: &Duty) -> Result<Vec<Row>> {
+    let slurm = Client::operator(&duty.role.slurm_conf);
+    let rows = nodes::read(&slurm, duty.role.managed, &[]).await?;
+    let mut log = Log::open(&duty.role);
+    let failures = if rows.iter().any(is_musters) { log.read_on() } else { log.skip_to_end() };
+    let changes = changes(duty.orders.as_ref(), &rows, &failures)?;
+    if changes.is_empty() {
+        if rows.iter().any(is_musters) {
+            log.save()
+        } else {
+            log.forget()
+        }
+        return Ok(rows);
+    }
+    let mut is_done = apply(&slurm, &changes).await;
+    if let Some(resumed) = changes.get(&Change::Resume) {
+        // An epilog may have failed between the look at the log and the resume.
+        let late = log.clone().read_on().into_iter().filter(|(node, _)| resumed.contains(node));
+        for (node, reason) in late {
+            is_done &= apply(&slurm, &[(Change::Drain(reason.into()), vec![node])].into()).await;
         }
     }
-    let command = |(reason, nodes): (Option<&str>, Vec<String>)| {
-        let mut args = vec!["update".to_owned(), format!("NodeName={}", fold(nodes))];
-        args.push(format!("State={}", if reason.is_some() { "DRAIN" } else { "RESUME" }));
-        args.extend(reason.map(|reason| format!("Reason={reason}")));
-        args
+    if is_done || failures.is_empty() {
+        log.save();
+    }
+    nodes::read(&slurm, duty.role.managed, &[]).await
+}
+
+/// Drains the nodes that a person set DOWN, so that they stay out of service when they register.
+pub async fn keep_down(slurm: &Client, rows: &[Row]) -> Result<()> {
+    for (change, nodes) in changes(None, rows, &Failures::new())? {
+        slurm.ask("scontrol", &change.arguments(&nodes)).await?;
+    }
+    Ok(())
+}
+
+/// One node that Slurm will not change must not hide the others. The report shows it.
+async fn apply(slurm: &Client, changes: &Changes) -> bool {
+    let mut is_done = true;
+    for (change, nodes) in changes {
+        if let Err(error) = slurm.ask("scontrol", &change.arguments(nodes)).await {
+            tracing::warn!("{error:#}");
+            is_done = false;
+        }
+    }
+    is_done
+}
+
+fn is_musters(row: &Row) -> bool {
+    row.states.drain && matches!(row.author, Author::ControlPlane | Author::Node)
+}
+
+/// Without orders, nothing is resumed.
+fn changes(orders: Option<&HeadOrders>, rows: &[Row], failures: &Failures) -> Result<Changes> {
+    let drains = orders.map_or(&[][..], |orders| &orders.drains);
+    let reasons: Vec<_> = drains.iter().map(|drain| marked(DRAIN_MARK, &drain.reason)).collect();
+    let mut wanted = HashMap::new();
+    for (drain, reason) in drains.iter().zip(&reasons) {
+        wanted.extend(expand(&drain.nodes)?.into_iter().map(|node| (node, reason.as_str())));
+    }
+    let mut changes = Changes::new();
+    for row in rows {
+        for node in expand(&row.states.nodes)? {
+            let is_canary = orders.is_some_and(|orders| orders.canary == node);
+            let failure = failures.get(&node).filter(|_| is_musters(row) && !is_canary);
+            let change = match (failure, wanted.get(&node)) {
+                (Some(reason), _) => Some(Change::Drain(reason.to_string())),
+                (None, Some(reason)) => when_wanted(row, reason, is_canary),
+                (None, None) => when_not_wanted(row, orders.is_some()),
+            };
+            if let Some(change) = change {
+                changes.entry(change).or_default().push(node);
+            }
+        }
+    }
+    Ok(changes)
+}
+
+fn when_wanted(row: &Row, ours: &str, is_canary: bool) -> Option<Change> {
+    let is_drained = row.states.drain;
+    let may_replace = match row.author {
+        Author::ControlPlane | Author::Node => true,
+        Author::Slurm(_) if is_canary => true,
+        Author::Nobody | Author::Slurm(Cause::Silence) => !is_drained,
+        Author::Slurm(Cause::Registration) => row.states.up,
+        Author::Slurm(Cause::Other) | Author::Person => false,
     };
-    Ok(changes.into_iter().map(command).collect())
+    let reason = if may_replace { ours } else { &row.states.reason };
+    (!is_drained || reason != row.states.reason).then(|| Change::Drain(reason.to_owned()))
+}
+
+fn when_not_wanted(row: &Row, may_resume: bool) -> Option<Change> {
+    if row.is_down_by_a_person() {
+        return Some(Change::Drain(row.states.reason.clone()));
+    }
+    // While a node's definition changes, its old slurmd may register once more. Slurm then
+    // drains it, and would leave it so after it has registered properly.
+    let is_mended = row.author == Author::Slurm(Cause::Registration) && row.states.up;
+    let is_ours = row.author == Author::ControlPlane || is_mended;
+    (may_resume && is_ours && row.states.drain && !row.invalid).then_some(Change::Resume)
 }
 
 /// The reason as `sinfo` will give it back: on one line, and without the quotes that Slurm strips.
-fn marked(reason: &str) -> String {
-    let text = reason.strip_prefix(DRAIN_MARK).unwrap_or(reason);
+pub fn marked(mark: &str, reason: &str) -> String {
+    let text = reason.strip_prefix(mark).unwrap_or(reason);
     let text = text.replace('"', "'").replace(char::is_control, " ");
-    format!("{DRAIN_MARK}{}", if text.trim().is_empty() { "drained" } else { text.trim() })
+    format!("{mark}{}", if text.trim().is_empty() { "drained" } else { text.trim() })
 }
 
 #[cfg(test)]
 mod tests {
-    use super::*;
-    use crate::apply::head::report::parse_row;
+    use muster_proto::v1::Drain;
 
+    use super::*;
+
+    /// The canary is n8.
     fn commands(wanted: &str, sinfo: &str) -> Vec<String> {
-        let drains =
-            [Drain { nodes: wanted.into(), reason: "muster: Xid\n79".into(), lasting: false }];
-        let rows: Vec<_> = sinfo.lines().filter_map(parse_row).collect();
-        updates(&drains, &rows, "slurm").unwrap().iter().map(|args| args[1..].join(" ")).collect()
+        let drain =
+            Drain { nodes: wanted.into(), reason: "muster: Xid\n79".into(), lasting: false };
+        let orders = HeadOrders { drains: vec![drain], canary: "n8".into(), ..Default::default() };
+        let parse = |line: &str| {
+            let fields: Vec<_> = line.splitn(5, '|').map(String::from).collect();
+            Row::parse(&fields.try_into().unwrap(), "slurm", true)
+        };
+        let rows: Vec<_> = sinfo.lines().filter_map(parse).collect();
+        let changes = changes(Some(&orders), &rows, &Failures::new()).unwrap();
+        changes.iter().map(|(change, nodes)| change.arguments(nodes)[1..].join(" ")).collect()
+    }
+
+    #[test]
+    fn a_nodes_own_drain_and_slurms_of_the_canary_are_taken_over_but_never_resumed() {
+        let sinfo = "n1|drained|idle+drain|root|muster-agent: Xid\nn[7-8]|drained|idle+drain|slurm|Prolog error";
+        assert_eq!(commands("n9", sinfo), [""; 0]);
+        assert_eq!(
+            commands("n[1-9]", sinfo),
+            ["NodeName=n[1,8] State=DRAIN Reason=muster: Xid 79"]
+        );
+    }
+
+    #[test]
+    fn only_a_persons_down_becomes_a_drain() {
+        let sinfo = "n1|down|down|root|fan\nn2|down*|down+not_responding|slurm|Not responding\n\
+                     n3|reboot^|down+reboot_issued|root|new kernel : reboot issued";
+        assert_eq!(commands("n9", sinfo), ["NodeName=n1 State=DRAIN Reason=fan"]);
     }
 
     #[test]
@@ -74,14 +185,14 @@ mod tests {
         let sinfo = "n[1-2]|idle|idle|Unknown|none\nn[3-4]|drained|idle+drain|root|muster: Xid 79\n\
                      n5|down*|down+not_responding|slurm|Not responding";
         let expected =
-            ["NodeName=n4 State=RESUME", "NodeName=n[2,5] State=DRAIN Reason=muster: Xid 79"];
+            ["NodeName=n[2,5] State=DRAIN Reason=muster: Xid 79", "NodeName=n4 State=RESUME"];
         assert_eq!(commands("n[2-3,5],absent", sinfo), expected);
     }
 
     #[test]
     fn keeps_an_admins_drain_and_reason() {
         let sinfo = "n[1-2]|drained|idle+drain|root|new DIMM\nn[3-4]|down|down|root|fan | PSU";
-        assert_eq!(commands("n[1,3]", sinfo), ["NodeName=n3 State=DRAIN Reason=fan | PSU"]);
+        assert_eq!(commands("n[1,3]", sinfo), ["NodeName=n[3-4] State=DRAIN Reason=fan | PSU"]);
     }
 
     #[test]

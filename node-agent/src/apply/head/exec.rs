@@ -44,5 +44,5 @@ async fn run(duty: Option<Arc<Duty>>, request: &ExecRequest, others: usize) -> R
     let (program, args) = request.argv.split_first().context("no command was given")?;
     let deadline = Duration::from_secs(request.timeout_seconds.clamp(1, LONGEST_SECONDS).into());
     let cap = request.max_output_bytes.min(MOST_OUTPUT_BYTES).try_into()?;
-    Client::member(&duty)?.run(program, args, deadline, cap).await
+    Client::member(&duty.role)?.run(program, args, deadline, cap).await
 }

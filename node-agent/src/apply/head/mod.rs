@@ -1,116 +1,88 @@
-//! The head's dealings with Slurm: drains, reports, checks and `exec`.
+//! The head's dealings with Slurm: drains, reports, checks and `exec`, beside the keeper's pass,
+//! and what the pass asks of Slurm before it changes the config.
 
+mod canary;
 mod checks;
 mod client;
-mod drains;
+pub mod drains;
 mod exec;
-mod report;
+mod failures;
+mod guard;
+mod jobs;
+pub mod loaded;
+pub mod nodes;
+mod partitions;
+mod table;
 mod trial;
+mod visits;
 
-use std::{path::PathBuf, sync::Arc, time::Duration};
+use std::sync::Arc;
 
-use anyhow::Result;
-use muster_proto::v1::{CheckResult, HeadOrders, SlurmReport};
-use tokio::{
-    sync::{Notify, mpsc, watch},
-    time::{Instant, sleep},
+use muster_proto::v1::{HeadOrders, SlurmReport};
+use tokio::sync::{Notify, mpsc, watch};
+
+pub use self::{
+    client::{Client, block_on},
+    guard::{guard, guard_again, jobs_in_the_way},
+    trial::try_config,
 };
-
-use self::client::Client;
-pub use self::trial::try_config;
-use super::slurm_user;
-use crate::links::Exec;
-
-const SHORTEST_PAUSE: Duration = Duration::from_millis(200);
-const LONGEST_PAUSE_WHEN_WATCHING: Duration = Duration::from_secs(1);
-const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+use super::{publish, role::Role};
+use crate::links::{Desired, Exec};
 
 #[derive(Debug, PartialEq)]
 pub struct Duty {
-    /// slurmctld already runs this generation's config.
-    pub generation: u64,
-    pub orders: HeadOrders,
-    pub slurm_conf: PathBuf,
-    pub managed: bool,
-    pub login_user: Option<String>,
-    pub passed_checks: PathBuf,
+    role: Arc<Role>,
+    /// That of the orders, or 0.
+    generation: u64,
+    /// `None` until the control plane has spoken of this cluster.
+    orders: Option<HeadOrders>,
 }
 
 type Duties = watch::Receiver<Option<Arc<Duty>>>;
 
+/// `loads` changes each time that slurmctld has loaded a config.
 pub async fn serve(
-    duties: Duties,
+    roles: watch::Receiver<Option<Arc<Role>>>,
+    desired: watch::Receiver<Option<Arc<Desired>>>,
+    loads: watch::Receiver<()>,
     execs: mpsc::Receiver<Exec>,
     reports: watch::Sender<Option<SlurmReport>>,
 ) {
+    let (duty, duties) = watch::channel(None);
     let (result, results) = watch::channel(None);
     let changed = Arc::new(Notify::new());
     tokio::join!(
+        take_orders(roles, desired, duty),
         checks::serve(duties.clone(), result),
         exec::serve(duties.clone(), execs, &changed),
-        keep_reporting(duties, results, &changed, reports),
+        visits::serve(duties, results, loads, &changed, reports),
     );
 }
 
-async fn keep_reporting(
-    mut duties: Duties,
-    mut checks: watch::Receiver<Option<CheckResult>>,
-    changed_by_exec: &Notify,
-    reports: watch::Sender<Option<SlurmReport>>,
+/// Orders count at once, whatever becomes of the config that they came with.
+async fn take_orders(
+    mut roles: watch::Receiver<Option<Arc<Role>>>,
+    mut desired: watch::Receiver<Option<Arc<Desired>>>,
+    duties: watch::Sender<Option<Arc<Duty>>>,
 ) {
-    let mut last_news = Instant::now();
     loop {
-        let duty = duties.borrow_and_update().clone();
-        let mut pause = Duration::MAX;
-        let mut report = None;
-        if let Some(duty) = duty {
-            let (began, checks) = (Instant::now(), checks.borrow_and_update().clone());
-            let seen = visit(&duty).await.unwrap_or_else(|error| SlurmReport {
-                error: format!("{error:#}"),
-                ..SlurmReport::default()
-            });
-            // slurmctld was probably being restarted for the newer duty.
-            if !seen.error.is_empty() && duties.has_changed().unwrap_or(false) {
-                continue;
-            }
-            let is_watching = duty.orders.watch_closely;
-            let longest = if is_watching { LONGEST_PAUSE_WHEN_WATCHING } else { LONGEST_PAUSE };
-            // A controller that is slow to answer is asked less often.
-            let polite = if seen.error.is_empty() { began.elapsed() * 4 } else { Duration::ZERO };
-            pause = (last_news.elapsed() / 8)
-                .clamp(SHORTEST_PAUSE, longest)
-                .max(polite.min(longest * 2));
-            report = Some(SlurmReport { generation: duty.generation, checks, ..seen });
-        }
-        super::publish(&reports, report);
+        let role = roles.borrow_and_update().clone().filter(|role| role.head);
+        let heard = desired.borrow_and_update().clone();
+        publish(&duties, role.map(|role| Arc::new(Duty::new(role, heard.as_deref()))));
         tokio::select! {
-            Ok(()) = duties.changed() => last_news = Instant::now(),
-            Ok(()) = checks.changed() => last_news = Instant::now(),
-            () = changed_by_exec.notified() => last_news = Instant::now(),
-            () = sleep(pause) => {}
+            Ok(()) = roles.changed() => {}
+            Ok(()) = desired.changed() => {}
+            else => return,
         }
     }
 }
 
-/// Carries out the orders, and then reads the nodes and, after them, the jobs.
-async fn visit(duty: &Duty) -> Result<SlurmReport> {
-    let slurm = Client::operator(duty);
-    let mut nodes = report::nodes(&slurm).await?;
-    let updates = drains::updates(&duty.orders.drains, &nodes, &slurm_user(duty.managed)?)?;
-    for update in &updates {
-        // One node that Slurm will not change must not hide the others. The report shows it.
-        if let Err(error) = slurm.ask("scontrol", update).await {
-            tracing::warn!("{error:#}");
-        }
+impl Duty {
+    fn new(role: Arc<Role>, heard: Option<&Desired>) -> Self {
+        let member = heard.and_then(|heard| heard.membership.as_ref());
+        let member = member.filter(|member| member.cluster_id == role.cluster_id);
+        let orders = member.and_then(|member| member.head_orders.clone());
+        let generation = heard.filter(|_| orders.is_some()).map_or(0, |heard| heard.generation);
+        Self { role, generation, orders }
     }
-    if duty.orders.cancel_jobs {
-        for state in ["PENDING", "RUNNING", "SUSPENDED"] {
-            slurm.ask("scancel", &["--quiet", "--state", state]).await?;
-        }
-    }
-    if !updates.is_empty() {
-        nodes = report::nodes(&slurm).await?;
-    }
-    let nodes = nodes.into_iter().map(|row| row.states).collect();
-    Ok(SlurmReport { nodes, ..report::jobs(&slurm).await? })
 }

@@ -18,6 +18,7 @@ use anyhow::{Result, bail, ensure};
 use muster_proto::v1::Membership;
 use tempfile::TempDir;
 
+use super::loaded::Record;
 use crate::apply::{
     config::{self, SlurmConf},
     files::{self, Owner},
@@ -46,6 +47,7 @@ const OF_ACCOUNTING: &str = "AccountingStorageType AccountingStorageEnforce Acco
 /// The error is slurmctld's complaint. Where it is not installed there is nothing to protect.
 pub fn try_config(machine: &Machine, member: &Membership, blobs: &Blobs) -> Result<()> {
     let conf = config::slurm_conf(member, blobs)?;
+    let conf = SlurmConf(Record::on(machine).with_peoples_changes(&conf.0));
     if programs::find("slurmctld", "slurmctld").and(programs::find("munged", "munge")).is_err() {
         return Ok(());
     }

@@ -30,13 +30,31 @@ pub const SLURM_ACCOUNTS: Step = Step {
     release: |machine| files::remove(&machine.paths.own.join(DONE)),
 };
 
-fn keep_accounts(machine: &mut Machine, member: &Membership, _: &Blobs) -> Result<()> {
-    let Some(accounting) = super::accounting(member) else { return Ok(()) };
+fn wanted(machine: &Machine, member: &Membership) -> Result<Option<Accounting>> {
+    let Some(accounting) = super::accounting(member) else { return Ok(None) };
     let mut wanted = Accounting { slurmdbd: None, accounts: accounting.accounts.clone() };
     if let Some(of_login_user) = wanted.accounts.last_mut().filter(|_| !machine.managed) {
         // Here the cluster's checks run as the agent.
         of_login_user.users = vec![own_account()?.name];
     }
+    Ok(Some(wanted))
+}
+
+pub fn declares_accounts(member: &Membership) -> bool {
+    super::accounting(member).is_some_and(|accounting| !accounting.accounts.is_empty())
+}
+
+/// For the moment before slurmctld begins to demand accounts. Limits follow with the step, since
+/// slurmdbd may not know yet that GPUs are counted.
+pub fn grant_accounts(machine: &Machine, member: &Membership) -> Result<()> {
+    let Some(wanted) = wanted(machine, member)? else { return Ok(()) };
+    let changes = read_books(machine, &member.cluster)?.changes(&member.cluster, &wanted.accounts);
+    let mut additions = changes.commands.iter().filter(|command| command.starts_with("add "));
+    additions.try_for_each(|command| change(machine, command))
+}
+
+fn keep_accounts(machine: &mut Machine, member: &Membership, _: &Blobs) -> Result<()> {
+    let Some(wanted) = wanted(machine, member)? else { return Ok(()) };
     let (done, digest) =
         (machine.paths.own.join(DONE), muster_proto::digest(&wanted.encode_to_vec()));
     match reconcile(machine, &member.cluster, &wanted) {
@@ -50,21 +68,26 @@ fn keep_accounts(machine: &mut Machine, member: &Membership, _: &Blobs) -> Resul
     }
 }
 
-fn reconcile(machine: &Machine, cluster: &str, wanted: &Accounting) -> Result<()> {
-    let sacctmgr = |words: &str| run(machine, "sacctmgr", &format!("-i -n -P {words}"));
+fn read_books(machine: &Machine, cluster: &str) -> Result<Books> {
+    let show = |words: &str| run(machine, "sacctmgr", &format!("-n -P show {words}"));
     let associations =
-        sacctmgr(&format!("show association WOPLimits cluster={cluster} {ASSOCIATION_FORMAT}"))?;
+        show(&format!("association WOPLimits cluster={cluster} {ASSOCIATION_FORMAT}"))?;
     ensure!(!associations.trim().is_empty(), "slurmctld has not yet reached slurmdbd");
-    let books = Books::read(
-        &sacctmgr("show account format=Account,Organization")?,
+    Ok(Books::read(
+        &show("account format=Account,Organization")?,
         &associations,
-        &sacctmgr(&format!("show user cluster={cluster} format=User,DefaultAccount"))?,
-    );
-    let changes = books.changes(cluster, &wanted.accounts);
-    for command in &changes.commands {
-        tracing::info!("sacctmgr {command}");
-        sacctmgr(command)?;
-    }
+        &show(&format!("user cluster={cluster} format=User,DefaultAccount"))?,
+    ))
+}
+
+fn change(machine: &Machine, command: &str) -> Result<()> {
+    tracing::info!("sacctmgr {command}");
+    run(machine, "sacctmgr", &format!("-i -n -P {command}")).map(drop)
+}
+
+fn reconcile(machine: &Machine, cluster: &str, wanted: &Accounting) -> Result<()> {
+    let changes = read_books(machine, cluster)?.changes(cluster, &wanted.accounts);
+    changes.commands.iter().try_for_each(|command| change(machine, command))?;
     if let Err(error) = delete_idle(machine, cluster, &changes.unwanted) {
         tracing::warn!("closed accounts stay for now: {error:#}");
     }

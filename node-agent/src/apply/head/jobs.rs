@@ -1,0 +1,157 @@
+//! Jobs and reservations, and what each depends on.
+
+use std::collections::{BTreeSet, HashMap};
+
+use anyhow::Result;
+use muster_hostlist::{expand, fold};
+use muster_proto::v1::{self, QueuedJob, Reservation, SlurmReport};
+
+use super::{Client, table};
+
+/// So many queued jobs stand for all that depend on the same things.
+const SAMPLE: usize = 3;
+
+pub struct Job {
+    pub id: String,
+    pub user: String,
+    /// A queued job may name several, separated by commas.
+    pub partition: String,
+    /// A hostlist. Empty while it is queued.
+    pub nodes: String,
+    /// The nodes that it asks for by name, as its user typed them.
+    pub named: String,
+    /// Where its srun or salloc runs. Empty for a batch job.
+    pub client: String,
+    /// Features and GRES types.
+    pub asks_for: BTreeSet<String>,
+}
+
+impl Job {
+    pub fn is_queued(&self) -> bool {
+        self.nodes.is_empty()
+    }
+}
+
+/// Pending, running, suspended and completing jobs.
+pub async fn read(slurm: &Client) -> Result<Vec<Job>> {
+    let fields = [
+        "StateCompact",
+        "JobArrayID",
+        "UserName",
+        "Partition",
+        "NodeList",
+        "ReqNodes",
+        "BatchFlag",
+        "AllocNodes",
+        "Feature",
+        "tres-per-job",
+        "tres-per-node",
+        "tres-per-socket",
+        "tres-per-task",
+    ];
+    let rows = table::squeue(slurm, &[], fields).await?.into_iter();
+    let jobs = rows.map(|[state, id, user, partition, nodes, named, batch, client, asks @ ..]| {
+        let [features, tres @ ..] = &asks;
+        let client = client.split('.').next().filter(|_| batch == "0");
+        Job {
+            id,
+            user,
+            partition,
+            nodes: if state == "PD" { String::new() } else { nodes },
+            named,
+            client: client.unwrap_or_default().to_owned(),
+            asks_for: asks_for(features, tres),
+        }
+    });
+    Ok(jobs.collect())
+}
+
+/// From a constraint such as `[a*2&b]|c`, and lists such as `gres/gpu:h100:2,cpu=4`.
+fn asks_for(features: &str, tres: &[String]) -> BTreeSet<String> {
+    let features =
+        features.split(['&', '|', ',', '[', ']', '(', ')']).filter(|_| features != "(null)");
+    let features = features.filter_map(|feature| feature.split('*').next());
+    let entries = tres.iter().flat_map(|list| list.split(','));
+    let gres = entries.filter_map(|entry| entry.strip_prefix("gres")).flat_map(gres_words);
+    features.filter(|word| !word.is_empty()).chain(gres).map(str::to_owned).collect()
+}
+
+/// The names and types in text such as `gpu:h100:2,nic=1`.
+pub fn gres_words(text: &str) -> impl Iterator<Item = &str> {
+    let words = text.split([':', '/', '=', ',']);
+    words.filter(|word| !word.bytes().all(|byte| byte.is_ascii_digit()))
+}
+
+/// Fills in what a report says of jobs.
+pub fn report(jobs: Vec<Job>) -> SlurmReport {
+    let mut report = SlurmReport::default();
+    let mut samples = HashMap::<_, usize>::new();
+    for job in jobs {
+        let is_queued = job.is_queued();
+        let Job { id, user, partition, nodes, named, client, asks_for } = job;
+        if !is_queued {
+            let needs =
+                hosts_in([&named].into_iter().filter(|named| **named != nodes).chain([&client]));
+            report.jobs.push(v1::Job { id, user, partition, nodes, needs });
+            continue;
+        }
+        for partition in partition.split(',') {
+            *report.pending_jobs.entry(partition.to_owned()).or_default() += 1;
+        }
+        if named.is_empty() && client.is_empty() && asks_for.is_empty() {
+            continue;
+        }
+        let count = samples.entry((named.clone(), client.clone(), asks_for.clone())).or_default();
+        *count += 1;
+        if *count <= SAMPLE {
+            let named = hosts_in([&named]);
+            report.queued.push(QueuedJob {
+                id,
+                user,
+                named,
+                client,
+                asks_for: Vec::from_iter(asks_for),
+            });
+        }
+    }
+    report.awaited_nodes = hosts_in(report.queued.iter().map(|job| &job.named));
+    report
+}
+
+/// Users typed these lists, so one that is no hostlist names no host.
+fn hosts_in<'a>(lists: impl IntoIterator<Item = &'a String>) -> String {
+    fold(BTreeSet::from_iter(lists.into_iter().flat_map(|list| expand(list)).flatten()))
+}
+
+pub async fn reservations(slurm: &Client) -> Result<Vec<Reservation>> {
+    let text = slurm.ask("scontrol", &["--oneliner", "show", "reservation"]).await?;
+    Ok(text.lines().filter_map(parse_reservation).collect())
+}
+
+/// scontrol takes no format. A comment comes last, so the first word with a key is the real one.
+fn parse_reservation(line: &str) -> Option<Reservation> {
+    let (name, rest) = line.strip_prefix("ReservationName=")?.split_once(" StartTime=")?;
+    let value = |key: &str| {
+        let value = rest.split(' ').find_map(|word| word.strip_prefix(key));
+        value.filter(|value| *value != "(null)").unwrap_or_default()
+    };
+    Some(Reservation {
+        name: name.to_owned(),
+        nodes: fold(expand(value("Nodes=")).unwrap_or_default()),
+        partition: value("PartitionName=").to_owned(),
+        maintenance: value("Flags=").split(',').any(|flag| flag == "MAINT"),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_job_asks_for_its_features_and_gres_types_but_not_their_counts() {
+        let tres = ["gres:gpu:h100:2", "N/A", "cpu=4,gres/gpu:a100_3g.20gb=1"].map(String::from);
+        let expected = ["a100_3g.20gb", "cc9.0", "gpu", "h100", "ndr", "rome"];
+        assert_eq!(Vec::from_iter(asks_for("[(rome|cc9.0)*2&ndr*1]", &tres)), expected);
+        assert!(asks_for("(null)", &[]).is_empty());
+    }
+}

@@ -1,0 +1,48 @@
+//! What the tasks beside the keeper's pass know of the config that the machine has accepted.
+
+use std::path::PathBuf;
+
+use muster_proto::v1::Membership;
+
+use super::{config, machine::Machine, steps::Blobs};
+
+#[derive(Debug, PartialEq)]
+pub struct Role {
+    pub node: String,
+    pub cluster_id: String,
+    pub head: bool,
+    pub compute: bool,
+    pub managed: bool,
+    pub login_user: Option<String>,
+    pub gpu_checks: Vec<String>,
+    pub slurmctld_port: u16,
+    pub slurmd_port: u16,
+    pub slurm_conf: PathBuf,
+    pub slurmctld_log: PathBuf,
+    /// slurmctld's StateSaveLocation.
+    pub slurmctld_state: PathBuf,
+    pub passed_checks: PathBuf,
+}
+
+impl Role {
+    pub fn of(machine: &Machine, member: &Membership, blobs: &Blobs) -> Self {
+        let conf = config::slurm_conf(member, blobs).ok();
+        let port = |key| conf.as_ref()?.value(key)?.parse().ok();
+        let login_user = member.users.first().filter(|_| machine.managed);
+        Self {
+            node: machine.name.clone(),
+            cluster_id: member.cluster_id.clone(),
+            head: member.head,
+            compute: member.compute,
+            managed: machine.managed,
+            login_user: login_user.map(|user| user.name.clone()),
+            gpu_checks: member.gpu_checks.clone(),
+            slurmctld_port: port("SlurmctldPort").unwrap_or(6817),
+            slurmd_port: port("SlurmdPort").unwrap_or(6818),
+            slurm_conf: machine.paths.config.join("slurm.conf"),
+            slurmctld_log: machine.paths.log.join("slurmctld.log"),
+            slurmctld_state: machine.paths.state.join("slurmctld"),
+            passed_checks: machine.paths.passed_checks(),
+        }
+    }
+}

@@ -1,0 +1,168 @@
+//! Runs slurmctld, and brings it to a new config without failing a job or undoing a person's work.
+
+mod reconfigure;
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use muster_proto::v1::Membership;
+
+use super::{
+    config::{self, SlurmConf},
+    daemons::Daemon,
+    files,
+    head::{self, Client, block_on, drains, loaded::Record, nodes},
+    machine::Machine,
+    process::wait_until,
+    services,
+    slurm::{claim_dir, port, slurm_daemon, turn_off},
+    steps::{Blobs, Holds, Step, nothing_to_release},
+};
+
+pub const SLURMCTLD: Step = Step {
+    name: NAME,
+    changes_host: false,
+    holds: Holds::Nothing,
+    apply: run_slurmctld,
+    release: nothing_to_release,
+};
+
+const NAME: &str = "slurmctld";
+const UNIT: &str = "slurmctld.service";
+const ENFORCE: &str = "AccountingStorageEnforce";
+/// For a question that a sound daemon answers at once.
+const PROBE: Duration = Duration::from_secs(5);
+const QUESTION: Duration = Duration::from_secs(20);
+/// After this the pass goes on, and the next one asks again.
+const FIRST_ANSWER: Duration = Duration::from_secs(30);
+
+fn run_slurmctld(machine: &mut Machine, member: &Membership, blobs: &Blobs) -> Result<()> {
+    let conf = config::slurm_conf(member, blobs)?;
+    machine.start_failure = None;
+    if !member.head {
+        return turn_off(machine, NAME, UNIT);
+    }
+    if machine.held >= Holds::SlurmdAndSlurmctld {
+        return Ok(());
+    }
+    claim_dir(machine, NAME, 0o700, machine.account("slurm")?)?;
+    let fingerprint = config::digest(member);
+
+    // A queued job that slurmctld finds without an association loses its begin time.
+    if let Some(running) = Record::on(machine).read().map(|loaded| SlurmConf(loaded.conf))
+        && running.value(ENFORCE).is_none()
+        && conf.value(ENFORCE).is_some()
+        && services::declares_accounts(member)
+        && machine.running_fingerprint(NAME) != Some(&fingerprint)
+    {
+        if !has_accounting(&running) || machine.running_fingerprint(NAME).is_none() {
+            let lines =
+                conf.0.lines().filter(|line| SlurmConf(line.to_string()).value(ENFORCE).is_none());
+            let lenient = SlurmConf(lines.flat_map(|line| [line, "\n"]).collect());
+            load(machine, member, &lenient, format!("{fingerprint}, not enforced"))?;
+        }
+        wait_for_slurmdbd(machine)?;
+        services::grant_accounts(machine, member)
+            .context("slurmctld's restart waits for accounts")?;
+    }
+    load(machine, member, &conf, fingerprint)
+}
+
+/// Succeeds once slurmctld answers with this config.
+fn load(
+    machine: &mut Machine,
+    member: &Membership,
+    conf: &SlurmConf,
+    fingerprint: String,
+) -> Result<()> {
+    let daemon = Daemon {
+        user: Some("slurm"),
+        ready: port(conf, "SlurmctldPort", 6817),
+        fingerprint,
+        ..slurm_daemon(machine, member, NAME, UNIT)
+    };
+    let record = Record::on(machine);
+    let loaded = record.read();
+    let is_new = loaded.as_ref().is_some_and(|loaded| loaded.fingerprint != daemon.fingerprint);
+    let is_loading = loaded.as_ref().is_none_or(|loaded| loaded.is_loading);
+    let is_current = machine.is_current(&daemon);
+    if is_current && !is_new && !is_loading {
+        return Ok(());
+    }
+
+    let mut started = Ok(());
+    if !is_current {
+        let mut may_reconfigure = false;
+        if machine.running_fingerprint(NAME).is_some() {
+            let running = loaded.map(|loaded| SlurmConf(loaded.conf));
+            may_reconfigure = prepare(machine, running.as_ref(), conf)? && !member.compute;
+        }
+        let text = record.begin_loading(&conf.0)?;
+        files::replace(&machine.paths.config.join("slurm.conf"), text.as_bytes(), 0o644, None)?;
+        started = match may_reconfigure.then(|| reconfigure::Plan::new(machine)).flatten() {
+            Some(plan) => plan.carry_out(machine, &daemon),
+            None => machine.keep_running(&daemon),
+        };
+    }
+    match started.and_then(|()| answers(machine, &daemon)) {
+        Ok(has_answered) => ensure!(has_answered, "slurmctld has started, but does not answer yet"),
+        Err(error) => {
+            if machine.running_fingerprint(NAME).is_some() && !machine.is_current(&daemon) {
+                record.give_up_loading()?;
+            }
+            machine.start_failure = is_new.then(|| format!("{error:#}"));
+            return Err(error);
+        }
+    }
+    record.finish_loading(&conf.0, &daemon.fingerprint)?;
+    machine.slurmctld_loads.send_replace(());
+    Ok(())
+}
+
+/// Sees to all that must come before a running slurmctld is disturbed. Returns whether the config
+/// and the nodes allow `scontrol reconfigure`.
+fn prepare(machine: &Machine, running: Option<&SlurmConf>, new: &SlurmConf) -> Result<bool> {
+    if has_accounting(new) {
+        wait_for_slurmdbd(machine)?;
+    }
+    // Clients read the new file, and cannot reach a slurmctld on another port.
+    let is_reachable = |old: &&SlurmConf| old.value("SlurmctldPort") == new.value("SlurmctldPort");
+    let Some(running) = running.filter(is_reachable) else { return Ok(false) };
+    head::guard_again(machine, running, new).context("slurmctld's restart waits")?;
+
+    let slurm = Client::on(machine).within(QUESTION);
+    let rows = block_on(async {
+        let rows = nodes::read(&slurm, machine.managed, &[]).await?;
+        drains::keep_down(&slurm, &rows).await?;
+        Record::on(machine).note_partitions(&slurm).await?;
+        Ok(rows)
+    });
+    // A restart may be just what a slurmctld needs that does not answer.
+    let rows = rows.inspect_err(|error| tracing::warn!("before slurmctld's restart: {error:#}"));
+    Ok(rows.is_ok_and(|rows| reconfigure::is_safe(running, new, &rows)))
+}
+
+fn has_accounting(conf: &SlurmConf) -> bool {
+    conf.value("AccountingStorageType").is_some_and(|plugin| plugin.contains("slurmdbd"))
+}
+
+/// slurmctld neither ends while slurmdbd hangs, nor starts with a new GPU type while it is away.
+fn wait_for_slurmdbd(machine: &Machine) -> Result<()> {
+    let slurm = Client::on(machine).within(PROBE);
+    let answer = block_on(slurm.ask("sacctmgr", &["--noheader", "show", "cluster"]));
+    answer.map(drop).context("slurmctld keeps its old config until slurmdbd answers")
+}
+
+/// slurmctld opens its port before it reads its nodes and its queue, and may still fail on those.
+fn answers(machine: &mut Machine, daemon: &Daemon) -> Result<bool> {
+    let slurm = Client::on(machine).within(PROBE);
+    let mut has_answered = false;
+    wait_until(FIRST_ANSWER, || {
+        has_answered = block_on(slurm.ask("scontrol", &["show", "config"])).is_ok();
+        has_answered || !machine.is_current(daemon)
+    });
+    if !machine.is_current(daemon) {
+        bail!("slurmctld stopped: {}", machine.last_words(daemon));
+    }
+    Ok(has_answered)
+}
