@@ -9,7 +9,7 @@ BUILD_FOR_TESTS := cargo build --locked --workspace --lib --bins --tests
 JS_TOOLS := $(abspath $(TARGET))/js/node_modules
 export SLURM
 
-.PHONY: run build test test-boot test-reuse bench-images test-corpus test-all demo lint bench packages test-packages
+.PHONY: run build test test-boot test-reuse test-upgrade bench-images test-corpus test-all demo lint bench packages test-packages
 
 # This machine as a one-node cluster.
 run:
@@ -31,7 +31,14 @@ demo:
 test:
 	@scripts/setup.sh test
 	$(BUILD_FOR_TESTS)
-	cargo test --locked --workspace --no-fail-fast $(AS_ROOT)
+	cargo test --locked --workspace --no-fail-fast $(AS_ROOT) -- --skip upgrade::released
+
+# The first release's server and agents, upgraded under a running job.
+test-upgrade:
+	@scripts/setup.sh test
+	$(BUILD_FOR_TESTS)
+	scripts/build-release.sh
+	cargo test --locked --workspace --test slurm $(AS_ROOT) -- upgrade::released
 
 # Real machines' data, which is not in the repository: make test-corpus CORPUS=DIR
 test-corpus:
@@ -51,7 +58,7 @@ test-reuse:
 	$(BUILD_FOR_TESTS)
 	cargo test --locked --workspace --test boot $(AS_ROOT) -- cluster::reuse
 
-test-all: test test-corpus test-boot test-reuse test-packages
+test-all: test test-upgrade test-corpus test-boot test-reuse test-packages
 
 # The figures of docs/performance.md. BENCH="storm --nodes 2000" picks some.
 bench:

@@ -4,7 +4,9 @@
 use std::{collections::HashMap, sync::Arc};
 
 use bytes::Bytes;
-use muster_proto::v1::{ExecRequest, ExecResult, Membership, SlurmReport, Status};
+use muster_proto::v1::{
+    ClusterRecord, ExecRequest, ExecResult, Membership, Release, SlurmReport, Status,
+};
 use tokio::sync::{mpsc, oneshot, watch};
 
 /// An assignment, with the content of all its files.
@@ -12,7 +14,8 @@ use tokio::sync::{mpsc, oneshot, watch};
 pub struct Desired {
     pub generation: u64,
     pub membership: Option<Membership>,
-    /// By digest. Holds every part of every file.
+    pub release: Option<Release>,
+    /// By digest. Holds every part of every file, and a head's record.
     pub blobs: HashMap<String, Bytes>,
 }
 
@@ -29,6 +32,7 @@ pub struct ApplierLink {
     pub status: watch::Sender<Status>,
     /// `None` on any node but a head.
     pub slurm: watch::Sender<Option<SlurmReport>>,
+    pub record: watch::Sender<ClusterRecord>,
 }
 
 /// The session's ends of the same channels.
@@ -42,6 +46,7 @@ pub struct SessionLink {
     pub execs: mpsc::Sender<Exec>,
     pub status: watch::Receiver<Status>,
     pub slurm: watch::Receiver<Option<SlurmReport>>,
+    pub record: watch::Receiver<ClusterRecord>,
 }
 
 pub fn connect() -> (SessionLink, ApplierLink) {
@@ -51,6 +56,7 @@ pub fn connect() -> (SessionLink, ApplierLink) {
     let (execs_tx, execs) = mpsc::channel(16);
     let (status, status_rx) = watch::channel(Status::default());
     let (slurm, slurm_rx) = watch::channel(None);
+    let (record, record_rx) = watch::channel(ClusterRecord::default());
     (
         SessionLink {
             connected: connected_tx,
@@ -60,7 +66,8 @@ pub fn connect() -> (SessionLink, ApplierLink) {
             execs: execs_tx,
             status: status_rx,
             slurm: slurm_rx,
+            record: record_rx,
         },
-        ApplierLink { connected, name, desired, execs, status, slurm },
+        ApplierLink { connected, name, desired, execs, status, slurm, record },
     )
 }

@@ -10,7 +10,7 @@ use muster_proto::{
     digest,
     v1::{
         Check, Condition, Drain, ExecRequest, ExecResult, File, HeadOrders, Health, Membership,
-        NodeStates, SlurmReport, Status, condition::Severity,
+        NodeStates, Release, SlurmReport, Status, condition::Severity,
     },
 };
 use tempfile::TempDir;
@@ -89,7 +89,7 @@ impl Node {
             ..Membership::default()
         });
         let blobs = files.map(|(_, text)| (digest(text.as_bytes()), text.into())).into();
-        self.send(Desired { generation: 0, membership, blobs }).await
+        self.send(Desired { membership, blobs, ..Desired::default() }).await
     }
 
     async fn send(&mut self, desired: Desired) -> Status {
@@ -203,7 +203,15 @@ async fn daemons_outlive_agents_bad_configs_and_crashes_but_not_a_release() {
     assert_eq!(node.report(|report| report.error.is_empty()).await.jobs[0].nodes, "n1");
     assert!(runs(job.trim()));
 
-    assert_eq!(node.send(Desired::default()).await.cluster_id, "");
+    let release = |cluster_id: &str, force| Desired {
+        release: Some(Release { cluster_id: cluster_id.into(), force }),
+        ..Desired::default()
+    };
+    for harmless in [Desired::default(), release("another", true), release("id", false)] {
+        assert_eq!(node.send(harmless).await.cluster_id, "id");
+        assert!(runs(job.trim()));
+    }
+    assert_eq!(node.send(release("id", true)).await.cluster_id, "");
     assert!(!runs(job.trim()) && !later.iter().any(|pid| runs(pid)));
     for gone in
         ["slurm.conf", "munge/munge.key", "slurm/slurmctld/job_state", "applied/assignment.pb"]

@@ -10,6 +10,13 @@ pub fn agent() -> PathBuf {
     built("muster-agent")
 }
 
+/// A program of the first release.
+pub fn released(program: &str) -> PathBuf {
+    let path = agent().with_file_name("released").join(program);
+    assert!(path.is_file(), "{} is missing: run scripts/build-release.sh", path.display());
+    path
+}
+
 /// This crate depends on it, so every build leaves the newest in `deps`.
 pub fn mock_nvml() -> PathBuf {
     built("deps/libmock_nvml.so")

@@ -1,16 +1,12 @@
-//! What is known of each machine, and what each head says of its Slurm.
+//! What is known of each machine.
 
-use std::{
-    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
-    net::IpAddr,
-    sync::Arc,
-};
+use std::{collections::BTreeMap, net::IpAddr, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
 use crate::{
     hardware::{Difference, Hardware},
-    names::{NodeName, UserName},
+    names::{Name, NodeName, UserName},
     resources::Labels,
     slurm::HostPaths,
 };
@@ -80,15 +76,39 @@ pub enum Severity {
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Progress {
     pub generation: u64,
-    /// The cluster that the node holds anything of.
-    pub cluster_id: Option<String>,
+    pub holding: Holding,
+    /// The generation of the config that all its daemons have loaded, and that slurmctld has.
+    pub running: u64,
+    pub slurmctld: u64,
     pub waiting_for: Vec<String>,
+    /// Why the config does not work. The node runs its last good one.
     pub config_error: Option<String>,
+    /// The jobs for whose sake a head has not taken the config.
+    pub config_blocked: Option<String>,
     /// Empty unless the agent manages its host.
     pub disks: Vec<crate::machine::Disk>,
     pub set_aside: Vec<crate::machine::SetAside>,
     /// Its agent erases a disk, where an older one only removes the signatures.
     pub can_erase: bool,
+}
+
+/// The cluster that a node holds anything of.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub enum Holding {
+    /// It has connected, and not said yet.
+    Unknown,
+    #[default]
+    Nothing,
+    Cluster(Held),
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Held {
+    pub cluster: Name,
+    pub id: String,
+    /// Of the newest config that the node has taken. 0 where its agent does not tell.
+    pub generation: u64,
+    pub head: bool,
 }
 
 impl Node {
@@ -108,91 +128,49 @@ impl Node {
         reported.or_else(|| self.drift.iter().find(|it| it.loss).map(Difference::to_string))
     }
 
-    /// Whether it has acted on this cluster's orders up to `generation`.
-    pub fn has_reached(&self, cluster_id: &str, generation: u64) -> bool {
-        self.progress.as_ref().is_some_and(|progress| {
-            progress.generation >= generation && progress.cluster_id.as_deref() == Some(cluster_id)
-        })
-    }
-}
-
-/// Slurm as a connected head last saw it.
-#[derive(Debug, Clone, Default, PartialEq)]
-pub struct Report {
-    /// The orders whose drains were in force before it was read.
-    pub generation: u64,
-    /// Slurm did not answer, so nodes and jobs are unknown.
-    pub error: Option<String>,
-    pub nodes: HashMap<NodeName, SlurmNode>,
-    /// The jobs that hold nodes.
-    pub jobs: Vec<Job>,
-    /// The jobs that would not survive a host's leaving, though they may not run on it.
-    pub needed: HashMap<NodeName, Vec<usize>>,
-    /// The nodes that pending jobs ask for by name.
-    pub awaited: HashSet<NodeName>,
-    /// By partition.
-    pub pending_jobs: HashMap<String, u32>,
-    pub checks: Option<CheckResult>,
-}
-
-#[derive(Debug, Clone, Default, PartialEq)]
-pub struct SlurmNode {
-    pub state: Arc<str>,
-    pub reason: Arc<str>,
-    pub drained: bool,
-    pub up: bool,
-    /// Indexes into [`Report::jobs`].
-    pub jobs: Vec<usize>,
-}
-
-impl SlurmNode {
-    /// By a person or by Slurm itself, so Muster will not resume it.
-    pub fn is_drained_by_others(&self) -> bool {
-        self.drained && !self.reason.is_empty() && !self.reason.starts_with("muster: ")
-    }
-}
-
-#[derive(Debug, Clone, Default, PartialEq)]
-pub struct Job {
-    pub id: String,
-    pub user: String,
-    pub partition: String,
-}
-
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct CheckResult {
-    pub round: u64,
-    pub output: String,
-    pub error: Option<String>,
-}
-
-impl Report {
-    pub fn jobs_on(&self, node: &NodeName) -> impl Iterator<Item = &Job> {
-        self.nodes.get(node).into_iter().flat_map(|node| &node.jobs).map(|&at| &self.jobs[at])
+    /// Why jobs cannot use one of its GPUs.
+    pub fn broken_gpu(&self) -> Option<String> {
+        let mut conditions = self.conditions.iter();
+        let reported = conditions
+            .find(|it| it.severity != Severity::Warning && GPU_CHECKS.contains(&it.check.as_str()));
+        let lost = || self.drift.iter().find(|it| it.is_gpu_loss()).map(Difference::to_string);
+        reported.map(|condition| condition.message.clone()).or_else(lost)
     }
 
-    /// The jobs that must end before the node may leave its cluster.
-    pub fn jobs_keeping(&self, node: &NodeName) -> impl Iterator<Item = &Job> {
-        let held = self.nodes.get(node).map(|node| &node.jobs);
-        let jobs: BTreeSet<_> = held.into_iter().chain(self.needed.get(node)).flatten().collect();
-        jobs.into_iter().map(|&at| &self.jobs[at])
+    pub fn held(&self) -> Option<&Held> {
+        match &self.progress.as_ref()?.holding {
+            Holding::Cluster(held) => Some(held),
+            Holding::Unknown | Holding::Nothing => None,
+        }
     }
 
-    pub fn is_busy(&self, node: &NodeName) -> bool {
-        self.jobs_on(node).next().is_some()
+    /// It is connected, and says that it holds nothing of any cluster.
+    pub fn is_clean(&self) -> bool {
+        self.progress.as_ref().is_some_and(|progress| progress.holding == Holding::Nothing)
     }
-}
 
-/// Such as `job 7 (ada)` or `jobs 7 (ada), 9 (ada) and 12 more`.
-pub fn name_jobs<'a>(jobs: impl Iterator<Item = &'a Job>) -> Option<String> {
-    const MOST_NAMED: usize = 5;
-    let jobs: Vec<_> = jobs.collect();
-    let named = jobs.iter().take(MOST_NAMED).map(|job| format!("{} ({})", job.id, job.user));
-    let named = named.collect::<Vec<_>>().join(", ");
-    match jobs.len() {
-        0 => None,
-        1 => Some(format!("job {named}")),
-        2..=MOST_NAMED => Some(format!("jobs {named}")),
-        count => Some(format!("jobs {named} and {} more", count - MOST_NAMED)),
+    fn progress_in(&self, cluster_id: &str) -> Option<&Progress> {
+        self.progress.as_ref().filter(|_| self.held().is_some_and(|held| held.id == cluster_id))
+    }
+
+    /// Whether it has acted on this cluster's orders up to `generation`, well or not.
+    pub fn has_heard(&self, cluster_id: &str, generation: u64) -> bool {
+        self.progress_in(cluster_id).is_some_and(|progress| progress.generation >= generation)
+    }
+
+    /// Whether it has taken that generation's files, though its daemons may not have yet.
+    pub fn has_files(&self, cluster_id: &str, generation: u64) -> bool {
+        self.progress_in(cluster_id)
+            .is_some_and(|it| it.generation >= generation && it.config_error.is_none())
+    }
+
+    /// Whether its daemons run that generation's config.
+    pub fn runs(&self, cluster_id: &str, generation: u64) -> bool {
+        self.progress_in(cluster_id).is_some_and(|progress| progress.running >= generation)
+    }
+
+    /// Whether its slurmctld does.
+    pub fn controls(&self, cluster_id: &str, generation: u64) -> bool {
+        self.progress_in(cluster_id).is_some_and(|progress| progress.slurmctld >= generation)
     }
 }

@@ -9,6 +9,7 @@ pub mod inventory;
 pub mod machine;
 pub mod names;
 pub mod planner;
+pub mod report;
 pub mod resources;
 pub mod services;
 pub mod slurm;

@@ -4,8 +4,8 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use muster_plan::{
     intent::{Deployment, form},
-    inventory::name_jobs,
     names::{Name, NodeName},
+    planner::Harm,
     resources::{self, InputType, Kind, Profile, ResourceId, Role, secret_reference},
 };
 use muster_proto::v1::{
@@ -14,9 +14,16 @@ use muster_proto::v1::{
 };
 use serde_json::Value;
 
-use super::{Caller, change::Change, clusters::find, optional, profiles};
+use super::{
+    Caller,
+    change::Change,
+    clusters::find,
+    evidence::{self, Asked},
+    optional, profiles,
+};
 use crate::{
     error::{Error, Result},
+    server::Control,
     state::{State, credentials::Scope},
 };
 
@@ -233,19 +240,52 @@ pub fn roll_back(
     change.finish(state, request.dry_run)
 }
 
-pub fn delete(
+pub async fn delete(
+    control: &Arc<Control>,
+    caller: Caller,
+    request: DeleteClusterRequest,
+) -> Result<Changes> {
+    let (asker, name, dry_run) = (caller.clone(), request.name.clone(), request.dry_run);
+    let asked = evidence::ask_heads(control, move |state| {
+        let (name, _) = find(state, &asker, &name)?;
+        Ok(Vec::from_iter((!dry_run).then(|| name.clone())))
+    });
+    let asked = asked.await?;
+    control.hub.write(move |state| begin_deletion(state, &caller, request, &asked)).await
+}
+
+fn begin_deletion(
     state: &mut State,
     caller: &Caller,
     request: DeleteClusterRequest,
+    asked: &Asked,
 ) -> Result<Changes> {
-    let (name, _) = find(state, caller, &request.name)?;
+    let name = &find(state, caller, &request.name)?.0.clone();
     muster_plan::services::check::deletion(&state.intent, name).map_err(Error::Conflict)?;
+    if state.plan.clusters.get(name).is_some_and(|cluster| state.plan.is_ahead(cluster)) {
+        return Err(Error::Conflict(format!(
+            "{name} runs a newer config than this store has: an admin must adopt or release it"
+        )));
+    }
     let mut change = change_of(state, caller, name, request.preview_token, request.discard_data);
     let now = crate::clock::now();
     change.intent.delete_cluster(name, now, request.force).map_err(Error::Conflict)?;
-    let jobs = state.reports.get(name).and_then(|report| name_jobs(report.jobs.iter()));
-    if let Some(jobs) = jobs.filter(|_| !request.force && !request.dry_run) {
-        return Err(Error::Conflict(format!("{name} is running {jobs}; --force cancels them")));
+    let ended = evidence::at_risk(name, asked.evidence(state, name, Harm::Delete));
+    let ended = ended.filter(|_| !request.dry_run);
+    if let Some(jobs) = ended.as_ref().filter(|_| !request.force) {
+        return Err(Error::Conflict(format!(
+            "deleting {name} would end {jobs}; --force does that"
+        )));
     }
-    change.finish(state, request.dry_run)
+    let mut changes = change.finish(state, request.dry_run)?;
+    for effect in changes.clusters.iter_mut().filter(|it| request.force && it.name == **name) {
+        let in_the_way = std::mem::take(&mut effect.waits_for);
+        effect.ends = if request.dry_run { in_the_way } else { Vec::from_iter(ended.clone()) };
+    }
+    if let Some(jobs) = ended {
+        let event =
+            state.cluster_event(name, "cluster.forced", format!("deleting {name} ends {jobs}"));
+        state.record(event.by(&caller.name));
+    }
+    Ok(changes)
 }

@@ -11,7 +11,7 @@ use muster_plan::{
 };
 use muster_proto::v1::*;
 
-use super::{Caller, change::diff, texts};
+use super::{Caller, change::diff, orphans, texts};
 use crate::{
     clock::rfc3339,
     error::{Error, Result},
@@ -35,6 +35,9 @@ pub fn find<'a>(
     name: &str,
 ) -> Result<(&'a Name, &'a Arc<Deployment>)> {
     visible(state, caller).find(|(known, _)| ***known == *name).ok_or_else(|| {
+        if orphans::unknown(state, caller).any(|cluster| **cluster.name == *name) {
+            return Error::Conflict(format!("{name} is orphaned: adopt or release it first"));
+        }
         let advice = suggestion(name, visible(state, caller).map(|(name, _)| name));
         Error::NotFound(format!("there is no cluster {name}{advice}"))
     })
@@ -73,7 +76,7 @@ fn summary(
         node_count: plan.members.len() as u32,
         created: rfc3339(deployment.created),
         waiting_for: texts(shortage.chain(&outlook.waits).chain(hook_error)),
-        notes: outlook.notes.clone(),
+        notes: outlook.notes.iter().cloned().chain(orphans::note(state, name)).collect(),
         managed_by_git: is_managed_by_git(state, Kind::Cluster, name),
         protected: current.spec.protected,
         profile_version_retired: state
@@ -85,10 +88,16 @@ fn summary(
 
 pub fn list(state: &State, caller: &Caller, _: ListClustersRequest) -> Result<ClusterList> {
     let clusters = visible(state, caller).map(|(name, it)| summary(state, caller, name, it));
-    Ok(ClusterList { clusters: clusters.collect::<Result<_>>()? })
+    let mut clusters: Vec<_> = clusters.collect::<Result<_>>()?;
+    let unknown = orphans::unknown(state, caller);
+    clusters.extend(unknown.map(|cluster| orphans::summary(&cluster)));
+    Ok(ClusterList { clusters })
 }
 
 pub fn get(state: &State, caller: &Caller, request: GetClusterRequest) -> Result<ClusterDetail> {
+    if let Some(cluster) = orphans::unknown(state, caller).find(|it| **it.name == request.name) {
+        return Ok(orphans::detail(state, &cluster));
+    }
     let (name, deployment) = find(state, caller, &request.name)?;
     let (plan, outlook) = plan_of(state, name)?;
     let report = state.reports.get(name).filter(|report| report.error.is_none());

@@ -67,6 +67,7 @@ fn place(state: &State, name: &NodeName, node: &inventory::Node) -> MappedNode {
     } else if has(Severity::NotReady)
         || node.accepted.is_none()
         || state.plan.releasing.contains_key(name)
+        || state.plan.orphans.contains_key(name)
         || outlook.is_some_and(|it| it.members.contains_key(name))
     {
         "waiting"

@@ -111,6 +111,7 @@ fn free_nodes(state: &State, sku: Option<&Name>) -> u32 {
                 .is_none_or(|sku| sku.requires.mismatches(node.hardware(), &node.labels).is_empty())
             && state.membership(name).is_none()
             && !state.plan.releasing.contains_key(name)
+            && !state.plan.orphans.contains_key(name)
     });
     free.count() as u32
 }

@@ -10,6 +10,7 @@ use muster_plan::{
     boot::{ImageRef, Provisioning, Reenrollment},
     inventory::Node,
     names::NodeName,
+    planner::Release,
     resources::{Count, Role},
     units::Timestamp,
 };
@@ -75,8 +76,12 @@ impl State {
 
     /// The planner has seen that these hold no job.
     fn wanted_reboots(&self) -> BTreeSet<NodeName> {
-        let is_dirty = |name: &NodeName, release| {
-            self.inventory.get(name).is_some_and(|node| node.must_reboot_after(release))
+        // A node that still holds its cluster has found a job that the head had not reported.
+        let is_dirty = |name: &NodeName, release: &Release| {
+            self.inventory.get(name).is_some_and(|node| {
+                let has_left = node.progress.is_none() || node.is_clean() || release.force;
+                has_left && node.must_reboot_after(release)
+            })
         };
         let released = self.plan.releasing.iter().filter(|(name, release)| is_dirty(name, release));
         let reimaged = self.outlook.clusters.values().flat_map(|cluster| &cluster.reboots);
@@ -143,6 +148,12 @@ impl State {
             || report.is_some_and(|it| it.is_busy(name) && it.nodes[name].up);
         if is_alive && !is_wanted {
             self.boots.called_off(name);
+            return false;
+        }
+        // Nobody asked for this boot, so only the head can tell that the machine is really down.
+        let seat = self.membership(name).filter(|(.., member)| member.role != Role::Head);
+        let is_unknown = seat.is_some() && report.is_none_or(|report| report.error.is_some());
+        if attempt.cause == Cause::Unasked && (is_unknown || self.plan.orphans.contains_key(name)) {
             return false;
         }
         // In strict mode a stranger in iPXE must not be able to bring about an ordered boot.
@@ -221,6 +232,7 @@ impl State {
         let is_spare = |(name, node): &(&NodeName, &Node)| {
             self.membership(name).is_none()
                 && !self.plan.releasing.contains_key(name)
+                && !self.plan.orphans.contains_key(name)
                 && !deployment.replacing.contains(name)
                 && !promised.contains(name)
                 && node.admitted

@@ -144,6 +144,7 @@ fn effect_lines(effect: &ClusterEffect) -> Vec<String> {
     lines.extend(data_notes(effect));
     lines.extend(effect.shortage.iter().map(|why| format!("{name} waits for machines: it {why}")));
     lines.extend(effect.waits_for.iter().map(|wait| format!("{name} waits for {wait}")));
+    lines.extend(effect.ends.iter().map(|jobs| format!("{name} ends {jobs}")));
     lines
 }
 

@@ -162,6 +162,9 @@ impl Power {
         let request = SetPowerRequest { machines, action, force, pxe, stagger_millis };
         let done =
             call!(target.connect().await?, machines_client::MachinesClient, set_power, request)?;
+        for jobs in &done.may_end {
+            eprintln!("This may end {}.", crate::cli::format::harmless(jobs));
+        }
         report_results(output, &done.results, "POWER", |it| &it.power)
     }
 }

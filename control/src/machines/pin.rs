@@ -87,5 +87,5 @@ fn store(state: &mut State, caller: &Caller, seen: Vec<Seen>) -> Result<BmcResul
     let stamp = change.stamp();
     change.intent.apply(pinned, &[], &stamp)?;
     change.finish(state, false)?;
-    Ok(BmcResults { results })
+    Ok(BmcResults { results, may_end: Vec::new() })
 }

@@ -1,13 +1,16 @@
 //! `muster power`, and the one way in which the control plane changes a machine's power.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use muster_hostlist::fold;
-use muster_plan::{inventory::name_jobs, names::NodeName, resources::Role};
+use muster_plan::{names::NodeName, planner::Harm, resources::Role};
 use muster_proto::v1::{BmcResult, BmcResults, SetPowerRequest};
 
 use crate::{
-    api::Caller,
+    api::{
+        Caller,
+        evidence::{self, Asked},
+    },
     bmc::{Action, Bmcs, Fault, Power, PowerError, Target},
     clock,
     error::{Error, Result},
@@ -33,22 +36,33 @@ pub async fn run(
     if stagger_millis.is_some_and(|millis| millis > LONGEST_STAGGER_MILLIS) {
         return Err(Error::Invalid("the stagger is at most a minute".to_owned()));
     }
+    let (hostlist, cuts_power) = (machines.clone(), matches!(&*verb, "off" | "cycle"));
+    let asked = evidence::ask_heads(control, move |state| {
+        let machines = state.machines_named(&hostlist)?;
+        let seats = machines.iter().filter(|_| cuts_power).flat_map(|it| state.membership(it));
+        Ok(seats.map(|(cluster, ..)| cluster.clone()).collect())
+    });
+    let asked = asked.await?;
     let prepared = control.hub.write(move |state| {
+        let mut ended = BTreeSet::new();
         let orders = Vec::from_iter(state.machines_named(&machines)?.into_iter().map(|name| {
             let action = action(pxe || state.boots_from_network(&name));
-            let target = state.accept_order(&name, action, force);
+            let risk = cuts_power.then(|| state.jobs_at_risk(&name, &asked)).flatten();
+            let target = state.accept_order(&name, action, risk.clone().filter(|_| !force));
+            ended.extend(risk.filter(|_| target.is_ok()));
             (name, action, target)
         }));
         let accepted = Vec::from_iter(orders.iter().filter(|it| it.2.is_ok()).map(|it| &it.0));
         if verb != "status" && !accepted.is_empty() {
-            let message = format!("power {verb} {}", fold(&accepted));
+            let ended: String = ended.iter().map(|jobs| format!("; this may end {jobs}")).collect();
+            let message = format!("power {verb} {}{ended}", fold(&accepted));
             state.record(
                 Event::new(&format!("power.{verb}"), message).on(&accepted).by(&caller.name),
             );
         }
-        Ok((state.waking.bmcs.clone(), orders))
+        Ok((state.waking.bmcs.clone(), orders, ended))
     });
-    let (mut bmcs, orders) = prepared.await?;
+    let (mut bmcs, orders, ended) = prepared.await?;
     if let Some(millis) = stagger_millis {
         bmcs.set_stagger(Duration::from_millis(millis.into()));
     }
@@ -76,7 +90,7 @@ pub async fn run(
     for task in tasks {
         results.push(task.await.map_err(anyhow::Error::from)?);
     }
-    Ok(BmcResults { results })
+    Ok(BmcResults { results, may_end: ended.into_iter().collect() })
 }
 
 /// Starts a machine from the network, cutting its power first if it is on.
@@ -131,14 +145,16 @@ impl State {
             && self.inventory.get(name).is_none_or(|node| node.booted.is_some())
     }
 
-    fn accept_order(&mut self, name: &NodeName, action: Action, force: bool) -> Result<Target> {
+    fn accept_order(
+        &mut self,
+        name: &NodeName,
+        action: Action,
+        risk: Option<String>,
+    ) -> Result<Target> {
         let target = self.bmc_of(name)?;
-        if let Action::Off | Action::Cycle { .. } = action
-            && let Some(risk) = self.jobs_at_risk(name).filter(|_| !force)
-        {
-            return Err(Error::Conflict(format!(
-                "{name}: {risk}; drain and wait, or give --force"
-            )));
+        if let Some(jobs) = risk {
+            let why = format!("{name}: that could end {jobs}; drain and wait, or give --force");
+            return Err(Error::Conflict(why));
         }
         match action {
             Action::Status => return Ok(target),
@@ -153,19 +169,19 @@ impl State {
         Ok(target)
     }
 
-    /// Every job may depend on the head's /home, or on an srun at the login node.
-    fn jobs_at_risk(&self, name: &NodeName) -> Option<String> {
-        let (cluster, plan, member) = self.membership(name)?;
-        let Some(report) = self.reports.get(cluster).filter(|report| report.error.is_none()) else {
-            let may_run_jobs = plan.has_run && self.sessions.contains_key(name);
-            return may_run_jobs
-                .then(|| format!("the head of {cluster} does not say whether jobs run"));
+    fn jobs_at_risk(&self, name: &NodeName, asked: &Asked) -> Option<String> {
+        if let Some(held) = self.plan.orphans.get(name) {
+            return Some(format!("whatever runs in {}, of which it is an orphan", held.cluster));
+        }
+        let Some((cluster, _, member)) = self.membership(name) else {
+            let held = self.held_by(name).filter(|_| self.sessions.contains_key(name))?;
+            return Some(format!("what it still runs for {}", held.cluster));
         };
-        let jobs = match member.role {
-            Role::Compute => name_jobs(report.jobs_on(name)),
-            Role::Head | Role::Login => name_jobs(report.jobs.iter()),
+        let harm = match member.role {
+            Role::Compute => Harm::PowerOff(name),
+            Role::Head | Role::Login => Harm::Outage(name),
         };
-        jobs.map(|jobs| format!("that could end {jobs}"))
+        evidence::at_risk(cluster, asked.evidence(self, cluster, harm))
     }
 
     fn note_switched(&mut self, name: &NodeName, problem: Option<Fault>) {

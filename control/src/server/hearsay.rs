@@ -3,8 +3,9 @@
 use std::{collections::HashMap, sync::Arc};
 
 use muster_plan::{
-    inventory::{CheckResult, Condition, Host, Job, Progress, Report, Severity, SlurmNode},
+    inventory::{Condition, Held, Holding, Host, Progress, Severity},
     names::NodeName,
+    report::{CheckResult, Job, Queue, Report, Reservation, SlurmNode},
     slurm::HostPaths,
 };
 use muster_proto::v1;
@@ -93,17 +94,34 @@ pub fn conditions(mut health: v1::Health) -> Vec<Condition> {
     conditions.collect()
 }
 
-pub fn status(status: v1::Status) -> News {
+fn holding(status: &v1::Status) -> Result<Holding> {
+    let Some(id) = optional_line(&status.cluster_id) else { return Ok(Holding::Nothing) };
+    // An id is the cluster's name, a dash and a number.
+    let of_id = id.rsplit_once('-').map_or(&*id, |(name, _)| name);
+    let cluster = if status.cluster.is_empty() { of_id } else { &status.cluster }.parse()?;
+    // Generations are milliseconds, so no store has given out one that leaves no room above it.
+    let generation = status.config_generation.min(u64::MAX / 2);
+    Ok(Holding::Cluster(Held { cluster, id, generation, head: status.head }))
+}
+
+pub fn status(status: v1::Status) -> Result<News> {
+    // An agent that does not tell what runs is believed only while nothing stands in its way.
+    let is_unhindered = status.waiting_for.is_empty() && status.config_error.is_empty();
+    let heard = if is_unhindered { status.generation } else { 0 };
+    let running = status.running.unwrap_or(v1::Running { node: heard, slurmctld: heard });
     let progress = Progress {
         generation: status.generation,
-        cluster_id: optional_line(&status.cluster_id),
+        holding: holding(&status)?,
+        running: running.node,
+        slurmctld: running.slurmctld,
+        config_blocked: optional_line(&status.config_blocked),
         waiting_for: lines(&status.waiting_for),
         config_error: optional_line(&status.config_error),
         disks: crate::machines::disks::from_wire(&status.disks),
         set_aside: crate::machines::disks::set_aside_from_wire(&status.set_aside),
         can_erase: status.can_erase,
     };
-    News::Status { progress, ssh_host_keys: lines(&status.ssh_host_keys) }
+    Ok(News::Status { progress, ssh_host_keys: lines(&status.ssh_host_keys) })
 }
 
 pub fn report(report: v1::SlurmReport) -> Result<Report> {
@@ -141,6 +159,31 @@ pub fn report(report: v1::SlurmReport) -> Result<Report> {
             partition: line(&job.partition),
         });
     }
+    let mut queue = Queue::default();
+    queue.by_partition.extend(report.pending_jobs.iter().map(|(name, count)| (line(name), *count)));
+    queue.naming.extend(names(&report.awaited_nodes)?.into_iter().map(|name| (name, Vec::new())));
+    for job in &report.queued {
+        let at = queue.jobs.len();
+        for name in names(&job.named)? {
+            queue.naming.entry(name).or_default().push(at);
+        }
+        if let Ok(host) = job.client.parse() {
+            queue.waiting_at.entry(host).or_default().push(at);
+        }
+        for word in lines(&job.asks_for) {
+            queue.asking_for.entry(word).or_default().push(at);
+        }
+        queue.jobs.push(Job { id: line(&job.id), user: line(&job.user), ..Job::default() });
+    }
+    let mut reservations = Vec::new();
+    for reservation in &report.reservations {
+        reservations.push(Reservation {
+            name: line(&reservation.name),
+            nodes: names(&reservation.nodes)?.into_iter().collect(),
+            partition: line(&reservation.partition),
+            maintenance: reservation.maintenance,
+        });
+    }
     let checks = report.checks.map(|checks| CheckResult {
         round: checks.round,
         output: output(&checks.output),
@@ -152,8 +195,8 @@ pub fn report(report: v1::SlurmReport) -> Result<Report> {
         nodes,
         jobs,
         needed,
-        awaited: names(&report.awaited_nodes)?.into_iter().collect(),
-        pending_jobs: report.pending_jobs.into_iter().collect(),
+        queue,
+        reservations,
         checks,
     })
 }

@@ -11,8 +11,8 @@ use std::{
 
 use axum::{Extension, body::Body, extract::State, response::Response};
 use muster_proto::v1::{
-    ControlMessage, ExecRequest, ExecResult, Welcome, agent_message::Kind as Up,
-    control_message::Kind as Down,
+    AskRecord, ClusterRecord, ControlMessage, ExecRequest, ExecResult, Welcome,
+    agent_message::Kind as Up, control_message::Kind as Down,
 };
 use tokio::{
     sync::{mpsc, oneshot},
@@ -83,8 +83,14 @@ async fn open(
         control.hub.write(move |state| state.open_session(id, &key.digest, address, greeting));
     let opened = opening.await?;
     let (outgoing, sent) = mpsc::channel(1);
-    let mut session =
-        Session { presence, opened, outgoing, carried: HashSet::new(), execs: HashMap::new() };
+    let mut session = Session {
+        presence,
+        opened,
+        outgoing,
+        carried: HashSet::new(),
+        execs: HashMap::new(),
+        records: Vec::new(),
+    };
     tokio::spawn(async move {
         if let Err(error) = session.run(incoming).await {
             tracing::debug!(node = %session.opened.name, "session ended: {error}");
@@ -102,6 +108,7 @@ struct Session {
     /// The digests of the last assignment's blobs, which the agent still has.
     carried: HashSet<String>,
     execs: HashMap<u64, oneshot::Sender<ExecResult>>,
+    records: Vec<oneshot::Sender<ClusterRecord>>,
 }
 
 impl Session {
@@ -154,6 +161,11 @@ impl Session {
     async fn ask(&mut self, request: sessions::Request) -> Result<()> {
         match request {
             sessions::Request::Reboot(order) => self.send(Down::Reboot(*order)).await,
+            sessions::Request::Record(reply) => {
+                self.records.retain(|reply| !reply.is_closed());
+                self.records.push(reply);
+                self.send(Down::AskRecord(AskRecord {})).await
+            }
             sessions::Request::Exec(request, reply) => {
                 static LAST_ID: AtomicU64 = AtomicU64::new(0);
                 let id = LAST_ID.fetch_add(1, Ordering::Relaxed);
@@ -171,13 +183,18 @@ impl Session {
         let news = match message {
             Up::Facts(facts) => News::Facts(Measured::new(Some(facts))?),
             Up::Health(health) => News::Health(hearsay::conditions(health)),
-            Up::Status(status) => hearsay::status(status),
+            Up::Status(status) => hearsay::status(status)?,
             Up::Slurm(report) => News::Slurm(hearsay::report(report)?),
             Up::Hello(_) => return Err(Error::Invalid("a session has one Hello".to_owned())),
             Up::AskTime(_) => {
                 return self.send(Down::Welcome(Welcome { unix_millis: clock::now().0 })).await;
             }
-            Up::Record(_) => return Ok(()),
+            Up::Record(record) => {
+                for reply in self.records.drain(..) {
+                    reply.send(record.clone()).ok();
+                }
+                return Ok(());
+            }
             Up::Renew(_) => {
                 let certificate =
                     control.ca.certify_node(&name, key, control.settings.certificate_life)?;

@@ -63,8 +63,7 @@ impl State {
     pub fn check_no_file_holds(&self, secret: &str) -> Result<()> {
         for (name, deployment) in &self.intent.deployments {
             let planned = self.plan.clusters.get(name).is_some_and(|cluster| {
-                let mut issued = cluster.staged.iter().chain(&cluster.live);
-                issued.any(|issued| holds(&issued.blueprint.files, secret))
+                cluster.blueprints().any(|blueprint| holds(&blueprint.files, secret))
                     || cluster.profile.as_ref().is_some_and(|profile| holds(&profile.files, secret))
             });
             if planned || holds(&deployment.profile.files, secret) {

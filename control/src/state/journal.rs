@@ -1,5 +1,7 @@
 //! Turns the difference between two plans into events.
 
+use std::collections::BTreeMap;
+
 use muster_hostlist::fold;
 use muster_plan::{
     names::{Name, NodeName},
@@ -20,6 +22,17 @@ pub fn record_changes(state: &mut State, old_plan: &Plan, old_outlook: &Outlook)
         // With no earlier outlook the server has just started, and nothing has happened.
         if let Some(before) = old_outlook.clusters.get(name) {
             journal.outlook(before, &state.outlook.clusters[name], &mut events);
+        }
+    }
+    let known = old_plan.orphaned_clusters();
+    for (key, nodes) in state.plan.orphaned_clusters() {
+        if !known.contains_key(&key) {
+            let name = key.0;
+            let message = format!(
+                "nodes hold a state of {name} that the store lacks, and run on untouched: see \
+                 `muster cluster show {name}`"
+            );
+            events.push(Event::new("cluster.orphaned", message).on(&nodes).alert());
         }
     }
     events.into_iter().for_each(|event| state.record(event));
@@ -60,7 +73,12 @@ impl Journal<'_> {
         for (node, fault) in &self.new.faults {
             let (action, message) = match (is_drained(self.old, node), fault.draining) {
                 (false, true) => ("node.drained", format!("{node} is drained: {}", fault.reason)),
-                (true, false) => ("node.resumed", format!("{node} is well again, and resumes")),
+                (true, true) if fault.gpu && !self.old.faults[node].gpu => {
+                    ("node.drained", format!("{node} stays drained: {}", fault.reason))
+                }
+                (true, false) if fault.cleared.is_some() => {
+                    ("node.resumed", format!("{node} is well again, and resumes"))
+                }
                 _ => continue,
             };
             events.push(self.event(action, message).on(&[node]).alert());
@@ -75,7 +93,7 @@ impl Journal<'_> {
         if let Some(refused) = &self.new.refused
             && self.old.refused.as_ref().is_none_or(|old| old.error != refused.error)
         {
-            let message = format!("slurmctld refused {}'s config: {}", self.name, refused.error);
+            let message = format!("{}'s new config failed: {}", self.name, refused.error);
             events.push(self.event("cluster.config_refused", message).alert());
         }
         if self.new.checks.ever_passed && !self.old.checks.ever_passed {
@@ -84,10 +102,17 @@ impl Journal<'_> {
     }
 
     fn outlook(&self, old: &ClusterOutlook, new: &ClusterOutlook, events: &mut Vec<Event>) {
-        if old.past_breaker.is_empty() && !new.past_breaker.is_empty() {
-            let nodes = fold(&new.past_breaker);
-            let message = format!("too many faults in {}: {nodes} not drained", self.name);
-            events.push(self.event("cluster.breaker", message).on(&new.past_breaker).alert());
+        if new.past_breaker.iter().any(|(node, why)| old.past_breaker.get(node) != Some(why)) {
+            let mut by_reason = BTreeMap::<_, Vec<_>>::new();
+            for (node, reason) in &new.past_breaker {
+                by_reason.entry(reason).or_default().push(node);
+            }
+            let faults =
+                by_reason.iter().map(|(reason, nodes)| format!("{} ({reason})", fold(nodes)));
+            let faults = Vec::from_iter(faults).join(", ");
+            let message = format!("too many faults in {}, so not drained: {faults}", self.name);
+            let nodes = Vec::from_iter(new.past_breaker.keys());
+            events.push(self.event("cluster.breaker", message).on(&nodes).alert());
         }
         if old.state == ClusterState::Ready && new.state == ClusterState::Degraded {
             let member = new.members.iter().next().map(|(node, why)| format!("{node}: {why}"));

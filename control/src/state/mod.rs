@@ -7,6 +7,7 @@ mod hub;
 pub mod identity;
 mod journal;
 pub mod nodes;
+pub mod orphans;
 mod packed_facts;
 pub mod publish;
 pub mod quarantine;
@@ -27,9 +28,10 @@ use std::{
 pub use hub::Hub;
 use muster_plan::{
     intent::Intent,
-    inventory::{Inventory, Report},
+    inventory::Inventory,
     names::{Name, NodeName},
     planner::{self, ClusterPlan, Member, Outlook, Plan, World},
+    report::Report,
     units::Timestamp,
 };
 use muster_proto::v1::GitStatus;
@@ -53,6 +55,8 @@ pub struct State {
     // Never stored.
     pub outlook: Outlook,
     pub reports: BTreeMap<Name, Report>,
+    /// From heads that the plan does not have as heads.
+    orphan_reports: HashMap<NodeName, Report>,
     pub sessions: HashMap<NodeName, sessions::Session>,
     pub waking: crate::machines::Waking,
     pub hook_errors: HashMap<Name, String>,
@@ -91,6 +95,7 @@ impl State {
             index: identity::Index::default(),
             outlook: Outlook::default(),
             reports: BTreeMap::new(),
+            orphan_reports: HashMap::new(),
             sessions: HashMap::new(),
             waking: Default::default(),
             hook_errors: HashMap::new(),
@@ -170,6 +175,7 @@ impl State {
         let old_plan = std::mem::replace(&mut self.plan, plan);
         let old_outlook = std::mem::replace(&mut self.outlook, outlook);
         journal::record_changes(self, &old_plan, &old_outlook);
+        self.keep_foreign_drains();
 
         let has_hook = |name| self.intent.deployments[name].profile.hooks.delete.is_some();
         let finished: Vec<_> = (self.outlook.clusters.iter())

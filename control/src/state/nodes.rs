@@ -221,6 +221,18 @@ impl State {
         self.refresh(name);
     }
 
+    /// Slurm is about to forget these nodes, and their drains must outlast that.
+    pub(super) fn keep_foreign_drains(&mut self) {
+        let clusters = self.outlook.clusters.values_mut();
+        let drains: Vec<_> =
+            clusters.flat_map(|it| std::mem::take(&mut it.drains_to_keep)).collect();
+        for (name, reason) in drains {
+            let message = format!("{name} stays drained after it leaves its cluster: {reason}");
+            self.record(Event::new("node.drained", message).on(&[&name]));
+            self.edit_node(&name, |record| record.drained_by_admin = Some(reason));
+        }
+    }
+
     pub fn add_history(&mut self, name: &NodeName, changes: Vec<String>) {
         self.edit_node(name, |NodeRecord { history, .. }| {
             history.extend(changes.into_iter().map(|change| (clock::now(), change)));

@@ -12,8 +12,10 @@ use muster_plan::{
     hardware::Hardware,
     inventory::{Host, Node},
     names::{Name, NodeName},
-    planner::{Blueprint, ClusterPlan, HeadOrders, Issued},
-    resources::{Login, Role},
+    planner::{
+        Assignments, Blueprint, ClusterPlan, ClusterRecord, HeadOrders, Issued, Order, Seat,
+    },
+    resources::{Login, Role, User},
     slurm,
 };
 use muster_proto::{DRAIN_MARK, digest, v1};
@@ -38,8 +40,19 @@ impl Orders {
 /// All that a node's orders depend on.
 #[derive(PartialEq)]
 pub(super) enum Basis {
-    Free { generation: u64 },
-    Member { generation: u64, observed: Arc<Hardware>, host: Arc<Host>, upkeep: Upkeep },
+    Free {
+        generation: u64,
+    },
+    Release {
+        generation: u64,
+    },
+    Member {
+        generation: u64,
+        rendering: u64,
+        observed: Arc<Hardware>,
+        host: Arc<Host>,
+        upkeep: Upkeep,
+    },
 }
 
 /// By the generation that issued the blueprint, and its cluster.
@@ -48,7 +61,12 @@ pub(super) struct Cache(HashMap<(u64, Name), Arc<Rendered>>);
 
 /// What one blueprint's members share.
 struct Rendered {
+    /// Tells it from every other rendering.
+    number: u64,
     blueprint: Arc<Blueprint>,
+    users: Vec<User>,
+    /// For the head.
+    record: v1::Blob,
     /// Without roles or files.
     membership: v1::Membership,
     slurm_conf: v1::Blob,
@@ -81,73 +99,55 @@ pub fn common_files(blueprint: &Blueprint) -> Vec<(&'static str, String)> {
 
 impl State {
     pub(super) fn publish(&mut self) {
-        let mut cache = Cache::default();
-        for (name, cluster) in &self.plan.clusters {
-            for issued in cluster.staged.iter().chain(&cluster.live) {
-                let key = (issued.generation, name.clone());
-                let rendered = self.rendered.0.remove(&key).map(Ok);
-                match rendered.unwrap_or_else(|| self.render(name, cluster, issued).map(Arc::new)) {
-                    Ok(rendered) => drop(cache.0.insert(key, rendered)),
-                    Err(error) => tracing::error!("cannot render {name}: {error:#}"),
-                }
-            }
-        }
-
-        let mut places = HashMap::new();
-        for (name, cluster) in &self.plan.clusters {
-            places
-                .extend(cluster.members.iter().map(|(node, it)| (node, (name, cluster, it.role))));
-        }
+        let cache = self.render_all();
+        let assignments = Assignments::of(&self.plan);
         for (name, node) in &self.inventory {
             let Some(session) = self.sessions.get_mut(name) else { continue };
-            let (mut seat, mut upkeep) = (None, Upkeep::default());
-            if let Some(&(cluster_name, cluster, role)) = places.get(name) {
-                upkeep = Upkeep::of(name, node, cluster, self.outlook.clusters.get(cluster_name));
-                let is_head = role == Role::Head;
-                let issued = if is_head { cluster.newest_issued() } else { cluster.live.as_ref() };
-                if let Some(issued) = issued {
-                    // Better no orders than ones that would make the node clean up.
-                    let Some(rendered) = cache.0.get(&(issued.generation, cluster_name.clone()))
-                    else {
-                        continue;
-                    };
-                    let generation = if is_head { cluster.generation } else { issued.generation };
-                    seat = (rendered.groups.contains_key(name)).then_some((
-                        rendered,
-                        generation,
-                        is_head.then_some(&cluster.orders),
-                    ));
-                }
-            }
-            let basis = match (seat, &node.host) {
-                (Some((_, generation, _)), Some(host)) => Basis::Member {
-                    generation,
-                    observed: node.observed.clone(),
-                    host: host.clone(),
-                    upkeep,
-                },
-                _ => {
+            let (basis, assignment) = match assignments.order(name, node) {
+                Order::Silence => continue,
+                Order::Free => {
                     let released = self.plan.releasing.get(name).map_or(0, |it| it.generation);
-                    match session.basis {
-                        Some(Basis::Free { generation }) if generation >= released => continue,
-                        _ => Basis::Free { generation: self.plan.generation },
+                    if matches!(session.basis, Some(Basis::Free { generation }) if generation >= released)
+                    {
+                        continue;
                     }
+                    let generation = self.plan.generation;
+                    (
+                        Basis::Free { generation },
+                        v1::Assignment { generation, ..Default::default() },
+                    )
                 }
-            };
-            if session.basis.as_ref() == Some(&basis) {
-                continue;
-            }
-            let assignment = match (seat, &basis) {
-                (Some((rendered, generation, orders)), Basis::Member { host, upkeep, .. }) => {
+                Order::Release { cluster_id, generation, force } => {
+                    if session.basis == Some(Basis::Release { generation }) {
+                        continue;
+                    }
+                    let release = Some(v1::Release { cluster_id: cluster_id.to_owned(), force });
+                    let assignment = v1::Assignment { generation, release, ..Default::default() };
+                    (Basis::Release { generation }, assignment)
+                }
+                Order::Member(seat) => {
+                    let Seat { cluster, issued, generation, head_orders, .. } = seat;
+                    let rendered = cache.0.get(&(issued.generation, seat.name.clone()));
+                    let Some((rendered, host)) = rendered.zip(node.host.as_ref()) else { continue };
+                    let upkeep =
+                        Upkeep::of(name, node, cluster, self.outlook.clusters.get(seat.name));
+                    let basis = Basis::Member {
+                        generation,
+                        rendering: rendered.number,
+                        observed: node.observed.clone(),
+                        host: host.clone(),
+                        upkeep: upkeep.clone(),
+                    };
+                    if session.basis.as_ref() == Some(&basis) {
+                        continue;
+                    }
                     upkeep.order_reboot(session);
-                    let (cluster, blueprint) = (places[name].1, &rendered.blueprint);
-                    let site = crate::machines::site::message(cluster, blueprint, name, node);
                     let mut assignment =
-                        rendered.assignment(generation, name, node, host, orders, upkeep);
-                    assignment.membership.as_mut().expect("it has a seat").site = site;
-                    assignment
+                        rendered.assignment(generation, name, node, host, head_orders, &upkeep);
+                    assignment.membership.as_mut().expect("it has a seat").site =
+                        crate::machines::site::message(cluster, &rendered.blueprint, name, node);
+                    (basis, assignment)
                 }
-                _ => v1::Assignment { generation: self.plan.generation, ..Default::default() },
             };
             session.basis = Some(basis);
             session.orders.send_replace(Orders(Mutex::new(Some(assignment.into()))));
@@ -155,13 +155,35 @@ impl State {
         self.rendered = cache;
     }
 
+    /// Renders each blueprint that some node is to run, unless that was done before.
+    fn render_all(&mut self) -> Cache {
+        let mut cache = Cache::default();
+        for (name, cluster) in &self.plan.clusters {
+            let previous = cluster.rollout.iter().map(|rollout| &rollout.previous);
+            for issued in cluster.staged.iter().chain(&cluster.live).chain(previous) {
+                // Users wait for no rollout, so that one who is removed is locked out at once.
+                let users = &cluster.next.as_ref().unwrap_or(&issued.blueprint).users;
+                let key = (issued.generation, name.clone());
+                let earlier = self.rendered.0.remove(&key).filter(|it| it.users == *users);
+                match earlier
+                    .map_or_else(|| self.render(name, cluster, issued, users).map(Arc::new), Ok)
+                {
+                    Ok(rendered) => drop(cache.0.insert(key, rendered)),
+                    Err(error) => tracing::error!("cannot render {name}: {error:#}"),
+                }
+            }
+        }
+        cache
+    }
+
     fn render(
         &self,
         name: &Name,
         cluster: &ClusterPlan,
         issued: &Issued,
+        users: &[User],
     ) -> anyhow::Result<Rendered> {
-        crate::metrics::METRICS.renders.inc();
+        let number = crate::metrics::METRICS.renders.inc();
         let blueprint = &issued.blueprint;
         let secrets = &self.tables.cluster_secrets[&**name];
         let password_hash = blueprint.login.password.then_some(&secrets.password_hash);
@@ -174,7 +196,7 @@ impl State {
                 .transpose()?
                 .unwrap_or_default(),
         };
-        let users = blueprint.users.iter().map(|user| v1::User {
+        let accounts = users.iter().map(|user| v1::User {
             name: user.name.to_string(),
             uid: user.uid,
             ssh_keys: user.ssh_keys.iter().map(|key| key.trim().to_owned()).collect(),
@@ -187,7 +209,7 @@ impl State {
             gpu_checks: muster_plan::inventory::GPU_CHECKS.map(String::from).into(),
             munge_key: self.vault.unseal(&secrets.munge_key)?.into_bytes(),
             hosts: host_groups(blueprint),
-            users: [login_user].into_iter().chain(users).collect(),
+            users: [login_user].into_iter().chain(accounts).collect(),
             services: Some(self.services(blueprint)?),
             ..Default::default()
         };
@@ -217,7 +239,18 @@ impl State {
             groups.extend(group.nodes.iter().map(|(name, _)| (name.clone(), Some(at))));
         }
         let slurm_conf = blob(slurm::slurm_conf(&blueprint.layout));
-        Ok(Rendered { blueprint: blueprint.clone(), membership, slurm_conf, files, groups })
+        let record = ClusterRecord::of(&self.intent, name, cluster, blueprint);
+        let record = blob(serde_json::to_string(&record)?);
+        Ok(Rendered {
+            number,
+            blueprint: blueprint.clone(),
+            users: users.to_vec(),
+            record,
+            membership,
+            slurm_conf,
+            files,
+            groups,
+        })
     }
 }
 
@@ -268,8 +301,11 @@ impl Rendered {
             }
         }
 
+        blobs.extend(head.then(|| self.record.clone()));
+
         let membership = v1::Membership {
             head,
+            record_digest: if head { self.record.digest.clone() } else { String::new() },
             login,
             compute: group.is_some(),
             files,
@@ -303,11 +339,11 @@ fn login_limits(login: &Login, hardware: &Hardware) -> v1::LoginLimits {
 fn head_orders(orders: &HeadOrders) -> v1::HeadOrders {
     let mut by_reason = BTreeMap::<_, Vec<_>>::new();
     for (node, drain) in &orders.drains {
-        by_reason.entry(&drain.reason).or_default().push(node);
+        by_reason.entry((&drain.reason, drain.lasting)).or_default().push(node);
     }
-    let drains = by_reason.into_iter().map(|(reason, nodes)| v1::Drain {
+    let drains = by_reason.into_iter().map(|((reason, lasting), nodes)| v1::Drain {
         nodes: fold(nodes),
-        lasting: true,
+        lasting,
         reason: DRAIN_MARK.chars().chain(reason.chars()).take(MAX_REASON_CHARS).collect(),
     });
     v1::HeadOrders {
@@ -316,6 +352,6 @@ fn head_orders(orders: &HeadOrders) -> v1::HeadOrders {
         check_round: orders.check_round,
         cancel_jobs: orders.cancel_jobs,
         watch_closely: orders.watch_closely,
-        canary: String::new(),
+        canary: orders.canary.as_ref().map(ToString::to_string).unwrap_or_default(),
     }
 }

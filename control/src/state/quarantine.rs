@@ -29,7 +29,8 @@ use crate::{
 };
 
 const MOST_ALERTS: usize = 20;
-const OF_A_NODE: [&str; 5] = ["nodes", "observed_facts", "accepted_facts", "releases", "held_off"];
+const OF_A_NODE: [&str; 6] =
+    ["nodes", "observed_facts", "accepted_facts", "releases", "orphans", "held_off"];
 const OF_A_PROFILE: [&str; 2] = ["profile_versions", "retired_versions"];
 const OF_A_CLUSTER: [&str; 3] = ["deployments", "cluster_plans", "cluster_secrets"];
 
@@ -138,6 +139,9 @@ impl Tables {
         }
         for key in self.releases.keys() {
             note(key.parse::<NodeName>().is_ok(), "releases", key, MISNAMED);
+        }
+        for key in self.orphans.keys() {
+            note(key.parse::<NodeName>().is_ok(), "orphans", key, MISNAMED);
         }
         for (key, event) in self.events.iter() {
             note(*key == Event::key(event.number), "events", key, MISNAMED);

@@ -70,6 +70,13 @@ impl State {
         }
     }
 
+    /// The running daemons of an adopted cluster know no other.
+    pub fn set_munge_key(&mut self, cluster: &Name, key: &str) {
+        let sealed = self.vault.seal(key);
+        self.tables.cluster_secrets.edit(cluster).expect("every cluster has them").munge_key =
+            sealed;
+    }
+
     /// Puts a new key in the cluster's outputs, in place of a revoked one.
     pub fn renew_cluster_key(&mut self, cluster: &Name) {
         let key = self.create_cluster_key(cluster);

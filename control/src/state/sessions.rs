@@ -4,11 +4,12 @@
 use std::{net::IpAddr, sync::Arc};
 
 use muster_plan::{
-    inventory::{Condition, Host, Progress, Report},
+    inventory::{Condition, Holding, Host, Progress},
     names::NodeName,
+    report::Report,
     resources::Role,
 };
-use muster_proto::v1::{ExecRequest, ExecResult};
+use muster_proto::v1::{ClusterRecord, ExecRequest, ExecResult};
 use tokio::sync::{mpsc, oneshot, watch};
 
 use super::{
@@ -32,6 +33,7 @@ pub struct Session {
 pub enum Request {
     Exec(Box<ExecRequest>, oneshot::Sender<ExecResult>),
     Reboot(Box<muster_proto::v1::Reboot>),
+    Record(oneshot::Sender<ClusterRecord>),
 }
 
 /// The stream's ends of a [`Session`].
@@ -94,7 +96,8 @@ impl State {
         let (orders, orders_rx) = watch::channel(Orders::none());
         let (requests, requests_rx) = mpsc::channel(16);
         self.sessions.insert(name.clone(), Session { id, requests, orders, basis: None });
-        self.inventory.get_mut(&name).expect("it has a key").progress = Some(Progress::default());
+        let progress = Progress { holding: Holding::Unknown, ..Progress::default() };
+        self.inventory.get_mut(&name).expect("it has a key").progress = Some(progress);
         self.plan_soon();
         Ok(Opened { name, orders: orders_rx, requests: requests_rx })
     }
@@ -113,9 +116,7 @@ impl State {
         if let Some(node) = self.inventory.get_mut(name) {
             node.progress = None;
         }
-        if let Some(cluster) = self.cluster_headed_by(name) {
-            self.reports.remove(&cluster);
-        }
+        self.forget_reports_of(name);
         self.plan_soon();
     }
 
@@ -123,9 +124,30 @@ impl State {
         self.sessions.get(name).is_some_and(|session| session.id == id)
     }
 
-    fn cluster_headed_by(&self, name: &NodeName) -> Option<muster_plan::names::Name> {
-        let (cluster, _, member) = self.membership(name)?;
-        (member.role == Role::Head).then(|| cluster.clone())
+    fn forget_reports_of(&mut self, name: &NodeName) {
+        self.orphan_reports.remove(name);
+        if let Some((cluster, _, member)) = self.membership(name)
+            && member.role == Role::Head
+        {
+            self.reports.remove(&cluster.clone());
+        }
+    }
+
+    /// Only a head speaks for Slurm, and only for the cluster that it holds.
+    pub(super) fn hear_report(&mut self, name: &NodeName, report: Report) {
+        let Some(held) = self.inventory[name].held() else { return };
+        let seat = self.membership(name);
+        match seat.filter(|(_, plan, member)| member.role == Role::Head && plan.id == held.id) {
+            Some((cluster, ..)) if self.reports.get(cluster) == Some(&report) => {}
+            Some((cluster, ..)) => {
+                self.reports.insert(cluster.clone(), report);
+                self.plan_soon();
+            }
+            None if seat.is_some_and(|(_, plan, _)| plan.id == held.id) => {}
+            None => {
+                self.orphan_reports.insert(name.clone(), report);
+            }
+        }
     }
 
     pub fn hear(&mut self, id: u64, name: &NodeName, news: News) {
@@ -136,21 +158,16 @@ impl State {
             News::Facts(measured) => self.observe(name, measured),
             News::Health(conditions) => self.edit_node(name, |it| it.conditions = conditions),
             News::Status { progress, ssh_host_keys } => {
+                if progress.holding == Holding::Nothing && self.inventory[name].held().is_some() {
+                    self.forget_reports_of(name);
+                }
                 self.inventory.get_mut(name).expect("it has a session").progress = Some(progress);
                 if !ssh_host_keys.is_empty() {
                     self.edit_node(name, |record| record.ssh_host_keys = ssh_host_keys);
                 }
                 self.plan_soon();
             }
-            // Only a head speaks for Slurm, and only for its own.
-            News::Slurm(report) => {
-                if let Some(cluster) = self.cluster_headed_by(name)
-                    && self.reports.get(&cluster) != Some(&report)
-                {
-                    self.reports.insert(cluster, report);
-                    self.plan_soon();
-                }
-            }
+            News::Slurm(report) => self.hear_report(name, report),
         }
         self.accept_if_first(name);
     }

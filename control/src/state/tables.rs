@@ -5,6 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use anyhow::bail;
 use muster_plan::{
     intent::{Deployment, Intent},
+    inventory::Held,
     planner::{ClusterPlan, Plan, Release},
     resources::{Profile, Resource},
 };
@@ -111,6 +112,7 @@ tables! {
     nfs_folders: muster_plan::intent::NfsFolder,
     cluster_plans: ClusterPlan,
     releases: Release,
+    orphans: Held,
     nodes: NodeRecord,
     observed_facts: PackedFacts,
     accepted_facts: PackedFacts,
@@ -189,6 +191,7 @@ impl Tables {
             generation: self.counters.get(GENERATION).copied().unwrap_or_default(),
             clusters: named(&self.cluster_plans)?,
             releasing: named(&self.releases)?,
+            orphans: named(&self.orphans)?,
         })
     }
 
@@ -196,5 +199,6 @@ impl Tables {
         self.counters.set(GENERATION, plan.generation);
         self.cluster_plans.mirror(&plan.clusters);
         self.releases.mirror(&plan.releasing);
+        self.orphans.mirror(&plan.orphans);
     }
 }

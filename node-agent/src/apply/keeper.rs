@@ -1,41 +1,66 @@
-//! Decides which assignment the machine follows: the newest, unless the head's trial refuses it.
+//! Decides which config the machine follows: the newest, unless that would hurt a job or does not
+//! work. It leaves a cluster only on an order that names it.
 
-use std::{fs, path::PathBuf, sync::Arc};
+use std::{
+    path::PathBuf,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use anyhow::{Context, Result, ensure};
-use muster_proto::v1::{Assignment, Blob, Membership, Status};
-use prost::Message;
+use muster_proto::v1::{ClusterRecord, Membership, Running, Status};
 
-use super::{Options, config, files, head, host, machine::Machine, role::Role, slurm, steps};
+use super::{
+    Options, cluster_record, config, files, head, host, leave,
+    machine::Machine,
+    named_programs,
+    role::Role,
+    saved::Config,
+    slurm,
+    steps::{self, Holds},
+};
 use crate::links::Desired;
+
+/// What costs a restart of a daemon is tried again rarely.
+const RETRY_FAILED: Duration = Duration::from_secs(300);
+const RETRY_MISSING_PROGRAM: Duration = Duration::from_secs(10);
 
 pub struct Keeper {
     machine: Machine,
     /// The newest assignment from the control plane.
     heard: Option<Arc<Desired>>,
-    /// What the machine runs, without the head's orders. It is kept on disk, so that a node comes
-    /// back from a power cut even while the control plane is down.
-    accepted: Option<Desired>,
-    config_error: String,
-    config_blocked: String,
+    /// What the machine runs, or is about to.
+    accepted: Option<Config>,
+    /// What the daemons ran before, until they have proved the accepted one.
+    fallback: Option<Config>,
+    refusal: Option<Refusal>,
+    /// The jobs that the heard config would hurt.
+    blocked: Option<String>,
     waits: Vec<String>,
+}
+
+struct Refusal {
+    of: (u64, String),
+    error: String,
+    retry_at: Instant,
+}
+
+fn identify(member: &Membership) -> (u64, String) {
+    (member.config_generation, config::digest(member))
 }
 
 impl Keeper {
     pub fn open(options: &Options, node_name: String) -> Result<Self> {
-        let machine = Machine::open(options, node_name)?;
-        let saved = fs::read(saved_path(&machine)).ok();
-        let accepted = saved.and_then(|bytes| Assignment::decode(&*bytes).ok()).map(|it| Desired {
-            generation: 0,
-            membership: it.membership,
-            blobs: it.blobs.into_iter().map(|blob| (blob.digest, blob.content)).collect(),
-        });
+        let mut machine = Machine::open(options, node_name)?;
+        machine.cluster_record = cluster_record::load(&machine);
+        let [accepted, fallback] = saved_paths(&machine).map(|path| Config::load(&path));
         Ok(Self {
             machine,
             heard: None,
             accepted,
-            config_error: String::new(),
-            config_blocked: String::new(),
+            fallback,
+            refusal: None,
+            blocked: None,
             waits: Vec::new(),
         })
     }
@@ -44,81 +69,185 @@ impl Keeper {
         let is_first = self.heard.is_none();
         let is_new = heard.as_ref().map(Arc::as_ptr) != self.heard.as_ref().map(Arc::as_ptr);
         let was_settled = !is_first && !self.is_waiting() && !self.has_lost_a_daemon();
-        if is_new {
-            self.config_error.clear();
-        }
-        (self.heard, self.machine.not_ready) = (heard, not_ready);
+        self.heard = heard;
+        self.machine.not_ready = not_ready;
 
-        let waits = match (self.accept(), &self.accepted) {
-            (Err(error), _) => vec![format!("{error:#}")],
-            // New orders alone must reach Slurm without delay.
-            (Ok(false), _) if is_new && was_settled => return,
-            (Ok(_), Some(Desired { membership: Some(member), blobs, .. })) => {
-                steps::apply(&mut self.machine, member, blobs)
-            }
-            (Ok(_), _) => {
-                let named = host::set_name(&self.machine);
-                named.err().map(|error| format!("{error:#}")).into_iter().collect()
-            }
-        };
+        let outcome = self.accept();
+        if matches!(outcome, Ok(false)) && is_new && was_settled {
+            return;
+        }
+        let mut waits = Vec::from_iter(outcome.err().map(|error| format!("{error:#}")));
+        waits.extend(self.pass());
         for wait in waits.iter().filter(|wait| !self.waits.contains(wait)) {
             tracing::warn!("waiting: {wait}");
         }
         self.waits = waits;
     }
 
+    /// Returns what the node waits for.
+    fn pass(&mut self) -> Vec<String> {
+        let Some(Config { member, blobs }) = &self.accepted else {
+            return Vec::from_iter(host::set_name(&self.machine).err().map(|it| format!("{it:#}")));
+        };
+        self.machine.start_failure = None;
+        let mut waits = steps::apply(&mut self.machine, member, blobs);
+        let Some(error) = self.machine.start_failure.take() else { return waits };
+        let error = config::conceal_secrets(&error, member, blobs);
+        match self.go_back(error) {
+            Ok(true) => return self.pass(),
+            Ok(false) => {}
+            Err(error) => waits.push(format!("cannot go back to the last good config: {error:#}")),
+        }
+        waits
+    }
+
+    /// Returns whether there was a config to go back to.
+    fn go_back(&mut self, error: String) -> Result<bool> {
+        let Some((failed, good)) = self.accepted.as_ref().zip(self.fallback.as_ref()) else {
+            return Ok(false);
+        };
+        if self.machine.running_fingerprint("slurmctld") == Some(&config::digest(&failed.member)) {
+            let running = Some((&failed.member, &failed.blobs));
+            head::guard(&self.machine, running, &good.member, &good.blobs)?;
+        }
+        let (good, failed) = (good.with_urgent_parts_of(&failed.member), failed.member.clone());
+        self.refuse(&failed, error, RETRY_FAILED);
+        self.take(good)?;
+        self.set_fallback(None)?;
+        Ok(true)
+    }
+
     /// Takes over what was heard. Returns whether the machine has anything new to do.
     fn accept(&mut self) -> Result<bool> {
-        self.config_blocked.clear();
+        self.blocked = None;
         let Some(heard) = self.heard.clone() else { return Ok(false) };
-        let held = &self.machine.record.cluster_id;
-        if !held.is_empty() && heard.membership.as_ref().is_none_or(|it| it.cluster_id != *held) {
-            self.forget()?;
-            steps::release(&mut self.machine).context("leaving the cluster")?;
-            tracing::info!("left the cluster");
+        let member = heard.membership.as_ref();
+        self.refusal.take_if(|refusal| {
+            member.is_none_or(|member| identify(member) != refusal.of)
+                || Instant::now() >= refusal.retry_at
+        });
+        let held = self.machine.record.cluster_id.clone();
+        if let Some(release) = heard.release.as_ref().filter(|release| release.cluster_id == held) {
+            ensure!(
+                self.generation() < heard.generation,
+                "the order to leave is older than the node's config, and is not obeyed"
+            );
+            self.leave(release.force).context("leaving the cluster")?;
+            return Ok(true);
         }
-        let Some(member) = &heard.membership else { return Ok(false) };
-        let member = Membership { head_orders: None, ..member.clone() };
-        let old = self.accepted.as_ref().and_then(|it| it.membership.as_ref());
-        if old == Some(&member) || !self.config_error.is_empty() {
-            return Ok(false);
-        }
-        ensure!(!member.cluster_id.is_empty(), "the assignment names no cluster");
-        let held = old.zip(self.accepted.as_ref().map(|accepted| &accepted.blobs));
-        if let Some(new) = heard.membership.as_ref().filter(|new| new.head)
-            && let Err(error) = head::guard(&self.machine, held, new, &heard.blobs)
-        {
-            self.config_blocked = format!("{error:#}");
-            return Ok(false);
-        }
-        if member.head
-            && old.is_none_or(|old| config::digest(old) != config::digest(&member))
-            && let Err(error) = head::try_config(&self.machine, &member, &heard.blobs)
-        {
-            self.config_error = format!("{error:#}");
-            tracing::warn!("the new config is refused: {}", self.config_error);
-            return Ok(false);
-        }
+        let Some(ordered) = member else { return Ok(false) };
+        ensure!(!ordered.cluster_id.is_empty(), "the assignment names no cluster");
+        ensure!(
+            held.is_empty() || held == ordered.cluster_id,
+            "it joins {} only once it has been told to leave {}",
+            ordered.cluster,
+            self.machine.record.cluster_name()
+        );
 
-        self.machine.record.cluster_id.clone_from(&member.cluster_id);
+        let member = Membership { head_orders: None, ..ordered.clone() };
+        if self.accepted.as_ref().is_some_and(|accepted| accepted.member == member) {
+            return Ok(false);
+        }
+        if self.refusal.is_none() {
+            self.examine(ordered, &heard.blobs);
+        }
+        let next = match &self.accepted {
+            _ if self.refusal.is_none() && self.blocked.is_none() => {
+                Config { member, blobs: heard.blobs.clone() }
+            }
+            Some(old) => old.with_urgent_parts_of(&member),
+            None => return Ok(false),
+        };
+        if let Some(old) = self.accepted.clone() {
+            if old.member == next.member {
+                return Ok(false);
+            }
+            let digest = config::digest(&old.member);
+            let works = ["slurmctld", "slurmd"].map(|name| self.machine.running_fingerprint(name));
+            if digest != config::digest(&next.member) && works.contains(&Some(&digest)) {
+                self.set_fallback(Some(old))?;
+            }
+        }
+        self.take(next)?;
+        Ok(true)
+    }
+
+    /// Sets `refusal` or `blocked` for a config that must not be taken.
+    fn examine(&mut self, new: &Membership, blobs: &steps::Blobs) {
+        let old = self.accepted.as_ref();
+        if old.is_some_and(|old| old.member.files == new.files) {
+            return;
+        }
+        // A first config's programs may lie on storage that it has yet to mount.
+        if ["slurmctld", "slurmd"]
+            .iter()
+            .any(|name| self.machine.running_fingerprint(name).is_some())
+            && let Err(error) = config::slurm_conf(new, blobs)
+                .and_then(|conf| named_programs::check(&self.machine, new, &conf))
+        {
+            return self.refuse(new, format!("{error:#}"), RETRY_MISSING_PROGRAM);
+        }
+        if !new.head || old.is_some_and(|old| config::digest(&old.member) == config::digest(new)) {
+            return;
+        }
+        if let Err(error) = head::try_config(&self.machine, new, blobs) {
+            return self.refuse(new, format!("slurmctld refuses it: {error:#}"), RETRY_FAILED);
+        }
+        let guarded =
+            head::guard(&self.machine, old.map(|old| (&old.member, &old.blobs)), new, blobs);
+        self.blocked = guarded.err().map(|error| format!("{error:#}"));
+    }
+
+    fn refuse(&mut self, member: &Membership, error: String, pause: Duration) {
+        tracing::warn!("the new config is refused: {error}");
+        self.refusal =
+            Some(Refusal { of: identify(member), error, retry_at: Instant::now() + pause });
+    }
+
+    fn take(&mut self, config: Config) -> Result<()> {
+        self.machine.record.cluster_id.clone_from(&config.member.cluster_id);
         self.machine.record.managed = self.machine.managed;
         self.machine.save()?;
-        let blobs = (heard.blobs.iter())
-            .map(|(digest, content)| Blob { digest: digest.clone(), content: content.clone() });
-        let saved = Assignment {
-            membership: Some(member),
-            blobs: blobs.collect(),
-            ..Assignment::default()
-        };
-        files::replace(&saved_path(&self.machine), &saved.encode_to_vec(), 0o600, None)?;
-        let (membership, blobs) = (saved.membership, heard.blobs.clone());
-        self.accepted = Some(Desired { generation: 0, membership, blobs });
-        Ok(true)
+        let [path, _] = saved_paths(&self.machine);
+        config.save(&path)?;
+        self.accepted = Some(config);
+        Ok(())
+    }
+
+    fn set_fallback(&mut self, config: Option<Config>) -> Result<()> {
+        let [_, path] = saved_paths(&self.machine);
+        match &config {
+            Some(config) => config.save(&path)?,
+            None => files::remove(&path)?,
+        }
+        self.fallback = config;
+        Ok(())
+    }
+
+    /// The daemons have lived a while. If they run the accepted config, a later failure is not its fault.
+    pub fn trust_config(&mut self) {
+        if self.fallback.is_some()
+            && self.running().node > 0
+            && let Err(error) = self.set_fallback(None)
+        {
+            tracing::warn!("{error:#}");
+        }
+    }
+
+    fn leave(&mut self, force: bool) -> Result<()> {
+        if !force {
+            leave::ensure_no_jobs(&self.machine)?;
+        }
+        self.forget()?;
+        steps::release(&mut self.machine)?;
+        tracing::info!("left the cluster");
+        Ok(())
     }
 
     fn forget(&mut self) -> Result<()> {
         self.accepted = None;
-        files::remove(&saved_path(&self.machine))
+        self.fallback = None;
+        saved_paths(&self.machine).iter().try_for_each(|path| files::remove(path))
     }
 
     pub fn stop(mut self) -> Result<()> {
@@ -131,31 +260,63 @@ impl Keeper {
     }
 
     pub fn is_waiting(&self) -> bool {
-        !self.waits.is_empty() || !self.config_blocked.is_empty()
+        !self.waits.is_empty() || self.refusal.is_some() || self.blocked.is_some()
     }
 
     pub fn has_lost_a_daemon(&self) -> bool {
         self.machine.has_lost_a_daemon()
     }
 
+    /// Of the newest config that the node knows of.
+    fn generation(&self) -> u64 {
+        let accepted = self.accepted.as_ref().map_or(0, |config| config.member.config_generation);
+        accepted.max(self.machine.cluster_record.as_ref().map_or(0, |kept| kept.generation))
+    }
+
+    fn running(&self) -> Running {
+        let has_files = self.machine.held < Holds::SlurmdAndSlurmctld;
+        let Some(Config { member, .. }) = self.accepted.as_ref().filter(|_| has_files) else {
+            return Running::default();
+        };
+        let digest = config::digest(member);
+        let has_loaded = |daemon| self.machine.running_fingerprint(daemon) == Some(&digest);
+        let has_answered =
+            || head::loaded::Record::on(&self.machine).read().is_some_and(|it| !it.is_loading);
+        let controls = member.head && has_loaded("slurmctld") && has_answered();
+        let runs = controls == member.head && (!member.compute || has_loaded("slurmd"));
+        let generation_if = |is_so| if is_so { member.config_generation } else { 0 };
+        Running { node: generation_if(runs), slurmctld: generation_if(controls) }
+    }
+
     pub fn status(&self) -> Status {
+        let member = self.accepted.as_ref().map(|config| &config.member);
         Status {
-            disks: Vec::new(),
-            set_aside: Vec::new(),
-            can_erase: false,
-            generation: self.heard.as_ref().map_or(0, |it| it.generation),
+            generation: self.heard.as_ref().map_or(0, |heard| heard.generation),
             cluster_id: self.machine.record.cluster_id.clone(),
+            cluster: member.map_or(&self.machine.record.cluster, |member| &member.cluster).clone(),
+            config_generation: self.generation(),
+            head: member.is_some_and(|member| member.head) || self.machine.cluster_record.is_some(),
+            running: Some(self.running()),
             waiting_for: self.waits.clone(),
-            config_error: self.config_error.clone(),
-            config_blocked: self.config_blocked.clone(),
+            config_error: self.refusal.as_ref().map(|it| it.error.clone()).unwrap_or_default(),
+            config_blocked: self.blocked.clone().unwrap_or_default(),
             ssh_host_keys: self.machine.ssh_host_keys.clone(),
             ..Status::default()
         }
     }
 
+    pub fn cluster_record(&self) -> ClusterRecord {
+        let kept = self.machine.cluster_record.as_ref().zip(self.accepted.as_ref());
+        let record = kept.map(|(kept, config)| ClusterRecord {
+            content: kept.content.to_vec(),
+            munge_key: config.member.munge_key.clone(),
+        });
+        record.unwrap_or_default()
+    }
+
     pub fn role(&self) -> Option<Role> {
-        let accepted = self.accepted.as_ref()?;
-        Some(Role::of(&self.machine, accepted.membership.as_ref()?, &accepted.blobs))
+        let Config { member, blobs } = self.accepted.as_ref()?;
+        Some(Role::of(&self.machine, member, blobs))
     }
 
     pub fn slurmctld_loads(&self) -> tokio::sync::watch::Receiver<()> {
@@ -163,6 +324,7 @@ impl Keeper {
     }
 }
 
-fn saved_path(machine: &Machine) -> PathBuf {
-    machine.paths.own.join("assignment.pb")
+/// Of the accepted config, and of the fallback.
+fn saved_paths(machine: &Machine) -> [PathBuf; 2] {
+    ["assignment.pb", "last-good.pb"].map(|name| machine.paths.own.join(name))
 }

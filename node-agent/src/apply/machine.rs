@@ -35,6 +35,7 @@ pub struct Machine {
     pub start_failure: Option<String>,
     /// Changes each time that slurmctld has loaded a config.
     pub slurmctld_loads: tokio::sync::watch::Sender<()>,
+    pub cluster_record: Option<super::cluster_record::Kept>,
     pub(super) starts: HashMap<String, daemons::Start>,
     step: &'static str,
     written: BTreeSet<PathBuf>,
@@ -63,6 +64,7 @@ impl Machine {
             ssh_host_keys: Vec::new(),
             start_failure: None,
             slurmctld_loads: Default::default(),
+            cluster_record: None,
             starts: HashMap::new(),
             step: "",
             written: BTreeSet::new(),

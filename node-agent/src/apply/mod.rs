@@ -3,18 +3,22 @@
 //! A pass runs the idempotent `steps` in order. One is made for each new assignment, when a daemon
 //! dies, and again and again while a step waits. On a head, `head` talks to Slurm beside that.
 
+mod cluster_record;
 mod config;
 mod daemons;
 mod files;
 mod head;
 mod host;
 mod keeper;
+mod leave;
 mod machine;
+mod named_programs;
 mod paths;
 mod process;
 mod programs;
 mod record;
 mod role;
+mod saved;
 mod self_drain;
 mod services;
 mod set_aside;
@@ -86,17 +90,18 @@ pub async fn run(
     link: ApplierLink,
     health: watch::Receiver<Health>,
 ) -> Result<()> {
-    let ApplierLink { connected, desired, execs, status, slurm, .. } = link;
+    let ApplierLink { connected, desired, execs, status, slurm, record, .. } = link;
     let keeper = Keeper::open(&options, node_name)?;
     status.send_replace(keeper.status());
     let (role, roles) = watch::channel(keeper.role().map(Arc::new));
     let loads = keeper.slurmctld_loads();
     let conditions = options.upkeep.as_ref().map(|monitor| monitor.conditions());
+    record.send_replace(keeper.cluster_record());
     let (for_head, head_execs) = mpsc::channel(16);
     let catalog = set_aside::Catalog::new(&Paths::new(&options)?);
     tokio::select! {
         () = site::report_disks(options.manage_host, catalog, status.clone(), execs, for_head) => Ok(()),
-        result = follow(keeper, desired.clone(), health.clone(), status, role) => result,
+        result = follow(keeper, desired.clone(), health.clone(), status, record, role) => result,
         () = head::serve(roles.clone(), desired, loads, head_execs, slurm) => Ok(()),
         () = self_drain::serve(roles, health, connected, conditions) => Ok(()),
     }
@@ -107,6 +112,7 @@ async fn follow(
     mut desired: watch::Receiver<Option<Arc<Desired>>>,
     mut health: watch::Receiver<Health>,
     status: watch::Sender<Status>,
+    record: watch::Sender<v1::ClusterRecord>,
     role: watch::Sender<Option<Arc<Role>>>,
 ) -> Result<()> {
     let _ = timeout(PATIENCE, desired.wait_for(Option::is_some)).await;
@@ -122,6 +128,7 @@ async fn follow(
         .await?;
         let Status { disks, set_aside, can_erase, .. } = status.borrow().clone();
         publish(&status, Status { disks, set_aside, can_erase, ..keeper.status() });
+        publish(&record, keeper.cluster_record());
         publish(&role, keeper.role().map(Arc::new));
 
         let retry_at = Instant::now() + retry;
@@ -144,6 +151,7 @@ async fn follow(
                     if keeper.has_lost_a_daemon() {
                         break FIRST_RETRY;
                     }
+                    keeper.trust_config();
                     watch_at = Instant::now() + WATCH_DAEMONS_EVERY;
                 }
             }

@@ -48,6 +48,15 @@ impl Process {
         Self::find(self.pid).as_ref() == Some(self)
     }
 
+    pub fn name(&self) -> Option<String> {
+        self.status("Name:")
+    }
+
+    pub fn has_variable(&self, assignment: &str) -> bool {
+        let environment = fs::read(format!("/proc/{}/environ", self.pid)).unwrap_or_default();
+        environment.split(|byte| *byte == 0).any(|entry| entry == assignment.as_bytes())
+    }
+
     pub fn real_uid(&self) -> Option<u32> {
         self.status("Uid:")
     }

@@ -4,6 +4,7 @@ use std::{
     fs,
     os::unix::{fs::FileTypeExt, net::UnixStream},
     path::Path,
+    time::Duration,
 };
 
 use anyhow::{Result, ensure};
@@ -15,6 +16,7 @@ use super::{
     daemons::{Daemon, Ready, systemctl},
     files::{self, Owner},
     machine::Machine,
+    named_programs,
     paths::Paths,
     process::{self, Process},
     programs,
@@ -22,6 +24,9 @@ use super::{
     set_aside::{self, What},
     steps::{Blobs, Holds, Step, nothing_to_release},
 };
+
+/// slurmd loads some plugins just after it has opened its port.
+const AFTERMATH: Duration = Duration::from_millis(100);
 
 pub const MUNGED: Step = Step {
     name: "munged",
@@ -124,12 +129,25 @@ fn run_slurmd(machine: &mut Machine, member: &Membership, blobs: &Blobs) -> Resu
     let mut daemon = slurm_daemon(machine, member, "slurmd", "slurmd.service");
     daemon.args.extend(["-N".to_owned(), machine.name.clone()]);
     daemon.ready = port(&conf, "SlurmdPort", 6818);
-    if machine.held >= Holds::Slurmd || machine.is_current(&daemon) {
+    if machine.is_current(&daemon) {
         return Ok(());
     }
-    ensure!(machine.not_ready.is_empty(), "slurmd waits: {}", machine.not_ready.join("; "));
+    // Slurm ends the jobs of a node whose slurmd stays away, which no other wait is worth.
+    let runs = machine.running_fingerprint("slurmd").is_some();
+    if runs || job_steps(&machine.paths).is_empty() {
+        if machine.held >= Holds::Slurmd {
+            return Ok(());
+        }
+        ensure!(machine.not_ready.is_empty(), "slurmd waits: {}", machine.not_ready.join("; "));
+        named_programs::check(machine, member, &conf)?;
+    }
     claim_dir(machine, "slurmd", 0o755, None)?;
-    machine.keep_running(&daemon)
+    let mut started = machine.keep_running(&daemon);
+    if runs && started.is_ok() && process::wait_until(AFTERMATH, || !machine.is_current(&daemon)) {
+        machine.forget_dead_daemons();
+        started = machine.keep_running(&daemon);
+    }
+    started.inspect_err(|error| machine.start_failure = Some(format!("{error:#}")))
 }
 
 pub(super) fn slurm_daemon(
@@ -195,11 +213,15 @@ fn set_state_aside(machine: &mut Machine) -> Result<()> {
     files::remove(&machine.paths.passed_checks())
 }
 
-/// Kills the job steps of this slurmd, and of no other on the machine: each listens in its spool.
-pub fn end_jobs(paths: &Paths) -> Result<()> {
-    paths.make_alias()?;
+/// The job steps of this slurmd, and of no other on the machine: each listens in its spool.
+pub fn job_steps(paths: &Paths) -> Vec<Process> {
     let entries = fs::read_dir(paths.state.join("slurmd")).into_iter().flatten().flatten();
     let sockets = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_socket()));
-    let steps = sockets.filter_map(|entry| listener_at(&entry.path()));
+    sockets.filter_map(|entry| listener_at(&entry.path())).collect()
+}
+
+pub fn end_jobs(paths: &Paths) -> Result<()> {
+    paths.make_alias()?;
+    let steps = job_steps(paths).into_iter();
     process::kill_all(&steps.flat_map(Process::with_descendants).collect::<Vec<_>>())
 }

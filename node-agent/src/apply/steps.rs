@@ -6,7 +6,10 @@ use anyhow::{Context, Result};
 use bytes::Bytes;
 use muster_proto::v1::Membership;
 
-use super::{config, host, machine::Machine, services, set_aside::Catalog, site, slurm};
+use super::{
+    cluster_record, config, host, machine::Machine, named_programs, services, set_aside::Catalog,
+    site, slurm,
+};
 
 pub type Blobs = HashMap<String, Bytes>;
 
@@ -41,6 +44,7 @@ const STEPS: &[Step] = &[
     host::ACCOUNTS,
     site::NETWORK,
     site::STORAGE,
+    cluster_record::NEWER_STATE,
     host::HOMES,
     config::FILES,
     config::FILE_OWNERS,
@@ -48,7 +52,9 @@ const STEPS: &[Step] = &[
     services::MAILER,
     services::SPANK,
     services::SLURMDBD,
+    named_programs::OF_THE_HEAD,
     super::slurmctld::SLURMCTLD,
+    cluster_record::KEEP,
     super::upkeep::UPKEEP,
     slurm::SLURMD,
     host::LOGIN_LIMITS,

@@ -22,23 +22,24 @@ pub struct Assembler {
 
 impl Assembler {
     pub fn complete(&mut self, assignment: Assignment) -> Result<Desired, BlobError> {
-        let Assignment { generation, membership, blobs: fresh, .. } = assignment;
+        let Assignment { generation, membership, blobs: fresh, release } = assignment;
         let mut fresh: HashMap<_, _> =
             fresh.into_iter().map(|blob| (blob.digest, blob.content)).collect();
         let mut blobs = HashMap::new();
-        for file in membership.iter().flat_map(|membership| &membership.files) {
-            for digest in &file.parts {
-                let content = match fresh.remove(digest) {
-                    Some(content) if muster_proto::digest(&content) == *digest => content,
-                    Some(_) => return Err(BlobError::Corrupt(file.path.clone())),
-                    None => (blobs.get(digest).or(self.held.get(digest)).cloned())
-                        .ok_or_else(|| BlobError::Missing(file.path.clone()))?,
-                };
-                blobs.insert(digest.clone(), content);
-            }
+        let files = membership.iter().flat_map(|membership| &membership.files);
+        let parts = files.flat_map(|file| file.parts.iter().map(|part| (file.path.as_str(), part)));
+        let record = membership.iter().map(|it| ("the cluster's record", &it.record_digest));
+        for (path, digest) in parts.chain(record.filter(|(_, digest)| !digest.is_empty())) {
+            let content = match fresh.remove(digest) {
+                Some(content) if muster_proto::digest(&content) == *digest => content,
+                Some(_) => return Err(BlobError::Corrupt(path.to_owned())),
+                None => (blobs.get(digest).or(self.held.get(digest)).cloned())
+                    .ok_or_else(|| BlobError::Missing(path.to_owned()))?,
+            };
+            blobs.insert(digest.clone(), content);
         }
         self.held.clone_from(&blobs);
-        Ok(Desired { generation, membership, blobs })
+        Ok(Desired { generation, membership, release, blobs })
     }
 }
 

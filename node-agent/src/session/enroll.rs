@@ -49,10 +49,13 @@ impl Session {
                 error => dial_setback(error, clock),
             },
         )?;
+        // Slurm knows a member by its name, so it asks a new control plane for the same one.
+        let is_member = !self.link.status.borrow().cluster_id.is_empty();
+        let earlier_name = identity.certified().filter(|_| is_member).map(|it| it.name.clone());
         let mut request = tonic::Request::new(EnrollRequest {
             token: token.map(Credential::expose).unwrap_or_default(),
             csr: identity.signing_request().map_err(Refusal::from)?,
-            name: self.name.clone().unwrap_or_default(),
+            name: self.name.clone().or(earlier_name).unwrap_or_default(),
             facts: Some(Facts::clone(&self.facts.borrow())),
         });
         request.set_timeout(ANSWER_TIMEOUT);

@@ -174,7 +174,11 @@ impl Session {
                 Some(Down::Reboot(order)) if self.host.managed && order.boot_id == self.boot_id => {
                     self.link.reboot.send_replace(());
                 }
-                Some(Down::Reboot(_) | Down::AskRecord(_)) | None => {}
+                Some(Down::AskRecord(_)) => {
+                    let (outbox, record) = (outbox.clone(), self.link.record.borrow().clone());
+                    errands.spawn(async move { send(&outbox, Up::Record(record)).await });
+                }
+                Some(Down::Reboot(_)) | None => {}
             }
         }
     }

@@ -170,6 +170,11 @@ impl Host {
 
     /// With further arguments for `muster-agent run`.
     pub fn start_agent_with(&self, args: &[&str]) {
+        self.start_program(&binaries::agent(), args);
+    }
+
+    /// Another build of the agent, which lies in or below the folder of this one.
+    pub fn start_program(&self, program: &Path, args: &[&str]) {
         let log = File::options().create(true).append(true).open(&self.agent_log);
         let log = log.expect("the lab's folder is writable");
         let mut command = self.command("sh");
@@ -184,7 +189,7 @@ impl Host {
                 PLAIN_USER,
             ]);
         }
-        command.arg(binaries::agent()).args(["run", "--server", SERVER, "--name", &self.name]);
+        command.arg(program).args(["run", "--server", SERVER, "--name", &self.name]);
         command.args(["--state-dir", STATE_DIR, "--probe-interval", "1s", "--root"]);
         command.arg(self.root.path()).args(self.managed.then_some("--manage-host"));
         command.args(args);

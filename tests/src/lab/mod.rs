@@ -67,6 +67,7 @@ pub struct Lab {
     admin: Cli,
     hosts: Vec<Host>,
     server: RefCell<Option<Child>>,
+    server_program: RefCell<PathBuf>,
     serve_args: Vec<String>,
     token: String,
     /// Empty where each host has its own.
@@ -83,12 +84,18 @@ impl Lab {
 
     /// With further arguments for `muster serve`.
     pub fn start_with(slurm: Slurm, serve_args: &[&str]) -> Self {
+        Self::start_program(slurm, binaries::muster(), serve_args)
+    }
+
+    /// With another build of `muster` as the server.
+    pub fn start_program(slurm: Slurm, program: PathBuf, serve_args: &[&str]) -> Self {
         let dir = TempDir::with_prefix("muster-lab-").expect("the temporary folder is writable");
         let mut lab = Self {
             slurm,
             admin: Cli { config: dir.path().join("control/admin.toml") },
             hosts: Vec::new(),
             server: RefCell::new(None),
+            server_program: RefCell::new(program),
             serve_args: serve_args.iter().map(|arg| arg.to_string()).collect(),
             token: String::new(),
             homes: PathBuf::new(),
@@ -119,7 +126,7 @@ impl Lab {
     }
 
     /// Hosts that are added from now on have one /home between them, as over NFS. Unlike with NFS,
-    /// a released host removes the homes that it made.
+    /// a released host sets aside the homes that it made.
     pub fn share_homes(&mut self) {
         self.homes = self.dir().join("home");
         fs::create_dir_all(&self.homes).expect("the lab's folder is writable");
@@ -186,7 +193,7 @@ impl Lab {
     pub fn start_server(&self) {
         let log = File::options().create(true).append(true).open(self.dir().join("server.log"));
         let mut command = Command::new("setpriv");
-        command.args(["--pdeathsig", "KILL"]).arg(binaries::muster());
+        command.args(["--pdeathsig", "KILL"]).arg(&*self.server_program.borrow());
         command.args(["serve", "--listen", SERVER, "--state-dir"]).arg(self.dir().join("control"));
         command.args(&self.serve_args).stdin(Stdio::null()).stdout(Stdio::null());
         command.stderr(log.expect("the lab's folder is writable"));
@@ -204,6 +211,24 @@ impl Lab {
         if let Some(mut server) = self.server.take() {
             server.kill().and_then(|()| server.wait()).expect("the server is our child");
         }
+    }
+
+    /// Kills the server, and loses its state directory.
+    pub fn lose_server(&self) {
+        self.kill_server();
+        fs::remove_dir_all(self.dir().join("control")).expect("the lab's folder is writable");
+    }
+
+    /// `muster backup` or `muster restore`, with the lab's one backup file.
+    pub fn backup_command(&self, verb: &str) {
+        let mut command = self.command(verb);
+        command.arg(self.dir().join("backup")).arg("--state-dir").arg(self.dir().join("control"));
+        checked(&mut command);
+    }
+
+    /// The server runs this program from its next start.
+    pub fn use_server(&self, program: PathBuf) {
+        self.server_program.replace(program);
     }
 
     pub fn admin_config(&self) -> PathBuf {

@@ -8,7 +8,9 @@ use std::{
 
 use muster_agent::links::ApplierLink;
 use muster_hostlist::{expand, fold};
-use muster_proto::v1::{CheckResult, HeadOrders, Membership, NodeStates, SlurmReport, Status};
+use muster_proto::v1::{
+    CheckResult, HeadOrders, Membership, NodeStates, Running, SlurmReport, Status,
+};
 
 pub async fn play(mut link: ApplierLink, starts: &AtomicUsize) -> Infallible {
     let mut files = Vec::new();
@@ -19,9 +21,14 @@ pub async fn play(mut link: ApplierLink, starts: &AtomicUsize) -> Infallible {
         if std::mem::replace(&mut files, new_files) != files {
             starts.fetch_add(1, Ordering::Relaxed);
         }
+        let config_generation = membership.map_or(0, |it| it.config_generation);
         link.status.send_replace(Status {
             generation: desired.generation,
             cluster_id: membership.map(|it| it.cluster_id.clone()).unwrap_or_default(),
+            cluster: membership.map(|it| it.cluster.clone()).unwrap_or_default(),
+            config_generation,
+            head: membership.is_some_and(|it| it.head),
+            running: Some(Running { node: config_generation, slurmctld: config_generation }),
             ..Status::default()
         });
         if let Some(membership) = membership

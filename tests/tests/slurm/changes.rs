@@ -10,9 +10,9 @@ use muster_tests::{
 
 use crate::{LongJob, nodes_in, on_each_slurm, ssh};
 
-const USER: &str = "muster";
+pub const USER: &str = "muster";
 
-fn profile(more: &str) -> String {
+pub fn profile(more: &str) -> String {
     format!(
         "kind: Profile\nname: p\nhead: {{ sku: small }}\n\
          pools: {{ gpu: {{ sku: l40s, count: 2 }} }}\n\
@@ -20,7 +20,7 @@ fn profile(more: &str) -> String {
     )
 }
 
-fn start(slurm: Slurm, nodes: &str) -> Lab {
+pub fn start(slurm: Slurm, nodes: &str) -> Lab {
     let mut lab = Lab::start(slurm);
     lab.add("head", &Machine::head());
     lab.add_all(nodes, &Machine::icelake_l40s());
@@ -31,15 +31,15 @@ fn start(slurm: Slurm, nodes: &str) -> Lab {
 }
 
 #[track_caller]
-fn change(lab: &Lab, words: &str) {
+pub fn change(lab: &Lab, words: &str) {
     lab.muster(&format!("cluster {words} --wait --timeout 2m"));
 }
 
-fn listed(head: &Host) -> String {
+pub fn listed(head: &Host) -> String {
     head.run("sinfo --noheader --format=%N")
 }
 
-fn daemons(lab: &Lab) -> Vec<Option<u32>> {
+pub fn daemons(lab: &Lab) -> Vec<Option<u32>> {
     let of = |host: &Host| ["munged", "slurmctld", "slurmd", "sshd"].map(|name| host.pid_of(name));
     lab.hosts().iter().flat_map(of).collect()
 }
@@ -144,30 +144,6 @@ fn jobs_keep_the_partitions_and_nodes_that_they_only_named(slurm: Slurm) {
     lab.muster("cluster wait c --timeout 2m");
     wait_for("the partition to go", || head.run("sinfo --noheader --format=%R") == "gpu");
     change(&lab, "update c --set nodes=0");
-}
-
-on_each_slurm!(a_login_node_stays_for_the_sruns_that_run_on_it);
-
-fn a_login_node_stays_for_the_sruns_that_run_on_it(slurm: Slurm) {
-    let mut lab = start(slurm, "n[1-2]");
-    lab.add_all("login[1-2]", &Machine::head());
-    lab.wait_for_nodes();
-    lab.apply(&profile("login: { sku: small }"));
-    change(&lab, "update c");
-    let srun = "srun sh -c 'until [ -e /shared/end ]; do sleep 1; done' && touch /shared/done";
-    lab.host("login1").run_as(USER, &format!("({srun}) </dev/null >/dev/null 2>&1 &"));
-    let replace = "cluster update c --replace login1";
-    wait_for("the job to be named", || {
-        lab.muster(&format!("{replace} --dry-run")).contains("on login1: leaving")
-    });
-
-    lab.muster(replace);
-    assert_says(lab.muster("cluster show c"), "leaving the cluster; waits for job");
-    assert_eq!(lab.muster("cluster outputs c login_node_hostname"), "login1");
-    fs::write(lab.shared().join("end"), "").unwrap();
-    wait_for("srun to end well", || lab.shared().join("done").exists());
-    lab.muster("cluster wait c --timeout 2m");
-    assert_eq!(lab.muster("cluster outputs c login_node_hostname"), "login2");
 }
 
 on_each_slurm!(what_would_kill_a_job_waits_for_it);

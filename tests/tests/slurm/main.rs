@@ -3,11 +3,15 @@
 mod changes;
 mod data;
 mod existing;
+mod holds;
 mod logins;
+mod orphans;
 mod quotas;
 mod recovery;
+mod rollouts;
 mod showcase;
 mod up;
+mod upgrade;
 
 use std::process::Command;
 

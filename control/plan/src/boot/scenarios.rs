@@ -9,6 +9,7 @@ use crate::{
     inventory::*,
     names::{Name, NodeName},
     planner::{ClusterOutlook, ClusterState, Outlook, Plan, World, plan},
+    report::*,
     units::{Mebibytes, Timestamp},
 };
 
@@ -104,7 +105,13 @@ impl Fleet {
         for (name, node) in &mut self.nodes {
             if let Some(progress) = &mut node.progress {
                 progress.generation = self.plan.generation;
-                progress.cluster_id = plan.members.contains_key(name).then(|| plan.id.clone());
+                progress.running = self.plan.generation;
+                progress.slurmctld = self.plan.generation;
+                let held =
+                    Held { cluster: cluster(), id: plan.id.clone(), generation: 0, head: false };
+                let is_seated = plan.newest_issued().is_some() && plan.members.contains_key(name);
+                progress.holding =
+                    if is_seated { Holding::Cluster(held) } else { Holding::Nothing };
             }
         }
         let Some(live) = &plan.live else { return };

@@ -21,6 +21,16 @@ pub struct Difference {
     pub affects_config: bool,
 }
 
+const GPUS: &str = "GPUs";
+const MIG_LAYOUT: &str = "MIG layout";
+const NVLINKS: &str = "active NVLinks";
+
+impl Difference {
+    pub fn is_gpu_loss(&self) -> bool {
+        self.loss && [GPUS, MIG_LAYOUT, NVLINKS].contains(&self.what.as_str())
+    }
+}
+
 impl fmt::Display for Difference {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}: was {}, now {}", self.what, self.accepted, self.observed)
@@ -107,14 +117,14 @@ fn compare_gpus(pair: [&Hardware; 2], all: &mut Differences) {
         if !now.is_empty() && !missing.is_empty() {
             now += &format!(" ({missing} missing)");
         }
-        return all.note("GPUs", [was, now], any_fewer(&models), true);
+        return all.note(GPUS, [was, now], any_fewer(&models), true);
     }
 
     let devices = pair.map(Hardware::devices);
     let types =
         devices.each_ref().map(|it| tally(it.iter().map(|device| device.gres_type.clone())));
     if types[0] != types[1] {
-        return all.note("MIG layout", types.each_ref().map(counted), any_fewer(&types), true);
+        return all.note(MIG_LAYOUT, types.each_ref().map(counted), any_fewer(&types), true);
     }
 
     let places = devices.each_ref().map(|devices| {
@@ -131,7 +141,7 @@ fn compare_gpus(pair: [&Hardware; 2], all: &mut Differences) {
         all.note("NVLink peers", peers, false, true);
     } else {
         let rewired = peers[0] != peers[1] || links.contains(&0);
-        all.note("active NVLinks", links.map(|it| it.to_string()), links[1] < links[0], rewired);
+        all.note(NVLINKS, links.map(|it| it.to_string()), links[1] < links[0], rewired);
     }
     let widths = pair.map(|it| join(it.pci_gpus.iter().map(|gpu| format!("x{}", gpu.link_width))));
     all.note("GPU PCIe links", widths, false, false);

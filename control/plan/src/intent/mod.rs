@@ -1,5 +1,6 @@
 //! What admins and members have asked for, and the rules for changing it.
 
+mod adopt;
 mod check;
 pub mod form;
 mod login_uid;
@@ -19,6 +20,7 @@ use crate::{
     units::Timestamp,
 };
 
+pub use adopt::Declaration;
 pub use check::slurm_command as check_slurm_command;
 pub use login_uid::{LOGIN_UIDS, shared_login_uid};
 pub use member::Authority;

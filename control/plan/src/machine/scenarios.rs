@@ -76,7 +76,7 @@ impl Fleet {
     }
 
     fn world(&self) -> World<'_> {
-        static NO_REPORTS: BTreeMap<crate::names::Name, crate::inventory::Report> = BTreeMap::new();
+        static NO_REPORTS: BTreeMap<crate::names::Name, crate::report::Report> = BTreeMap::new();
         static NO_IMAGES: crate::boot::Images = BTreeMap::new();
         World {
             intent: &self.intent,

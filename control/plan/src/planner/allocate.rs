@@ -7,9 +7,9 @@ use std::{
     sync::Arc,
 };
 
-use super::{ClusterPlan, Context, Member, Plan, matching, quota::Allowance, shortage, site};
+use super::{ClusterPlan, Context, Harm, Member, Plan, matching, quota::Allowance, shortage, site};
 use crate::{
-    inventory::Node,
+    inventory::{Holding, Node},
     names::{Name, NodeName, PartitionName},
     resources::{Count, Match, Profile, Role},
 };
@@ -72,7 +72,7 @@ fn demands<'a>(context: &Context<'a>, profile: &'a Profile) -> Vec<Demand<'a>> {
 pub fn obstacle(node: &Node) -> Option<&'static str> {
     if !node.admitted {
         Some("awaiting approval")
-    } else if node.progress.is_none() {
+    } else if node.progress.as_ref().is_none_or(|progress| progress.holding == Holding::Unknown) {
         Some("offline")
     } else if node.fault().is_some() {
         Some("faulty")
@@ -90,6 +90,7 @@ pub fn allocate(contexts: &[Context], plan: &mut Plan) -> BTreeMap<Name, Vec<Str
     let mut taken: HashSet<NodeName> = (plan.clusters.values())
         .flat_map(|cluster| cluster.members.keys())
         .chain(plan.releasing.keys())
+        .chain(plan.orphans.keys())
         .cloned()
         .collect();
     let active = || contexts.iter().filter(|context| context.deployment.deletion.is_none());
@@ -124,6 +125,12 @@ fn fill_counts(
     site::refuse_change(context, &plan.clusters[context.name])?;
     let demands = demands(context, &context.deployment.profile);
     let members = plan.clusters[context.name].members.clone();
+    if members.is_empty() && plan.orphans.values().any(|held| held.cluster == *context.name) {
+        let name = context.name;
+        return Err(vec![format!(
+            "has the name of an orphaned cluster: `muster cluster adopt {name}` makes them one"
+        )]);
+    }
     let head = members.iter().find(|(_, it)| it.role == Role::Head).map(|(name, _)| name.clone());
     if let Some(head) = head {
         return fill_around(context, plan, taken, &demands, members, &head);
@@ -296,11 +303,17 @@ fn keep_members(context: &Context, demands: &[Demand], members: &mut Members) ->
         if seated.len() > seats {
             // Ranked anew each time, so that a node found to be busy trades places with an idle one.
             seated.sort_by_cached_key(|(name, member)| {
-                let is_busy =
-                    context.report().is_some_and(|it| it.jobs_keeping(name).next().is_some());
-                let is_awaited = context.report().is_some_and(|it| it.awaited.contains(*name));
-                let is_well = nodes.get(*name).is_some_and(|node| obstacle(node).is_none());
-                Reverse((member.role == Role::Head, is_busy, is_awaited, !member.leaving, is_well))
+                let hurts = |harm: Harm| {
+                    context
+                        .report()
+                        .and_then(|report| harm.victims(context.world, report))
+                        .is_some()
+                };
+                let (is_busy, is_claimed) = (hurts(Harm::Reboot(name)), hurts(Harm::Remove(name)));
+                let in_slurm = context.report().and_then(|report| report.nodes.get(*name));
+                let is_well = nodes.get(*name).is_some_and(|node| obstacle(node).is_none())
+                    && in_slurm.is_none_or(|state| !state.is_drained_by_others());
+                Reverse((member.role == Role::Head, is_busy, is_claimed, !member.leaving, is_well))
             });
             seated.truncate(seats);
         }

@@ -1,16 +1,21 @@
 //! The next blueprint: what was asked for, except where that would kill a job.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap},
+    borrow::Cow,
+    collections::{BTreeMap, HashMap},
+    hash::{DefaultHasher, Hash, Hasher},
     net::IpAddr,
 };
 
 use indexmap::{IndexMap, IndexSet};
 
-use super::{Blueprint, ClusterPlan, Context, auth_domain};
+use super::{
+    Blueprint, ClusterPlan, Context, auth_domain,
+    holds::{self, Disruptions},
+};
 use crate::{
     hardware::Hardware,
-    inventory::{Host, name_jobs},
+    inventory::Host,
     names::{NodeName, PartitionName},
     resources::{Allocation, Profile, Role},
     services::settings::{add_shared_partitions, partitions_of},
@@ -22,10 +27,9 @@ use crate::{
 
 pub struct Step {
     pub blueprint: Blueprint,
-    /// The nodes that a change would disrupt, whether or not they are clear yet, and the change.
-    pub disrupted: BTreeMap<NodeName, &'static str>,
-    /// Partitions that are on their way out, with what they wait for.
-    pub waits: Vec<String>,
+    /// See [`super::Issued::aim`].
+    pub aim: u64,
+    pub disruptions: Disruptions,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -36,12 +40,21 @@ pub enum Holds {
     Ignore,
 }
 
+/// The parts of a blueprint that jobs depend on.
+pub struct Draft<'a> {
+    pub lines: BTreeMap<&'a NodeName, Line<'a>>,
+    pub partitions: Vec<Partition>,
+    pub foundation: Foundation,
+    pub login_node: Option<(NodeName, Option<IpAddr>)>,
+    pub leaving: Vec<(NodeName, Option<IpAddr>)>,
+}
+
 /// One node in slurm.conf.
 #[derive(Clone)]
-struct Line<'a> {
-    definition: &'a Definition,
-    partitions: Vec<&'a PartitionName>,
-    address: Option<IpAddr>,
+pub struct Line<'a> {
+    pub definition: Cow<'a, Definition>,
+    pub partitions: Vec<&'a PartitionName>,
+    pub address: Option<IpAddr>,
 }
 
 pub fn vocabulary(profile: &Profile, pool: &PartitionName) -> Vocabulary {
@@ -65,74 +78,43 @@ pub fn next(context: &Context, cluster: &ClusterPlan, holds: Holds) -> Option<St
     }
 
     let (definitions, wanted) = definitions(context, cluster, profile, base);
-    let mut lines: BTreeMap<_, _> = (wanted.into_iter())
+    let revision = context.deployment.current();
+    let version = head.observed.slurm_version().unwrap_or(SlurmVersion::DEFAULT);
+    let mut aim = DefaultHasher::new();
+    (revision.number, version, &definitions, &wanted).hash(&mut aim);
+    // A changed secret makes no revision.
+    profile.files.iter().for_each(|file| file.content.hash(&mut aim));
+
+    let lines: BTreeMap<_, _> = (wanted.into_iter())
         .filter(|(name, ..)| is_ready(name))
         .map(|(name, pool, at)| {
             let address = cluster.address_of(name, &nodes[name]);
             let partitions = partitions_of(profile, pool);
-            (name, Line { definition: &definitions[at], partitions, address })
+            (name, Line { definition: Cow::Borrowed(&definitions[at]), partitions, address })
         })
         .collect();
     let mut partitions = wanted_partitions(profile, &lines);
     add_shared_partitions(profile, &mut partitions);
-    let mut foundation = foundation(profile, host);
-    let mut disrupted = BTreeMap::new();
-    let mut waits = Vec::new();
-
-    if let Some(base) = base.filter(|_| holds == Holds::Keep) {
-        let all_stop = foundation != base.layout.foundation;
-        let continuing: BTreeSet<_> = partitions.iter().map(|it| it.name.clone()).collect();
-        for old in base.layout.partitions.iter().filter(|it| !continuing.contains(&it.name)) {
-            if let Some(wait) = partition_wait(context, cluster, &old.name) {
-                waits.push(format!("partition {} closes {wait}", old.name));
-                partitions.push(Partition { retired: true, default: false, ..old.clone() });
-            }
-        }
-        let is_retired =
-            |name: &PartitionName| partitions.iter().any(|it| it.retired && it.name == *name);
-        let is_listed = |name: &PartitionName| partitions.iter().any(|it| it.name == *name);
-
-        for group in &base.layout.groups {
-            for (name, address) in &group.nodes {
-                let change = match lines.get(name) {
-                    None => Some("leaving the cluster"),
-                    Some(_) if all_stop => Some("Slurm's ports, users or cgroups are changing"),
-                    Some(line) => disruption(group, line, &continuing),
-                };
-                disrupted.extend(change.map(|change| (name.clone(), change)));
-                let is_needed = || !lines.contains_key(name) && kept_by(context, name).is_some();
-                if change.is_some() && (!is_clear(context, cluster, name) || is_needed()) {
-                    let partitions = group.partitions.iter().filter(|it| is_listed(it)).collect();
-                    let held =
-                        Line { definition: &group.definition, partitions, address: *address };
-                    lines.insert(name, held);
-                    foundation.clone_from(&base.layout.foundation);
-                } else if let Some(line) = lines.get_mut(name) {
-                    // Jobs in a partition that is going away run to their end, queued ones too.
-                    line.partitions.extend(group.partitions.iter().filter(|it| is_retired(it)));
-                }
-            }
-        }
-    }
-
-    // An srun ends with its login node. One that is offline has taken them along already.
-    let old_login_node = base.and_then(|base| base.login_node.clone()).filter(|(name, _)| {
-        let is_up = nodes.get(name).is_some_and(|node| node.progress.is_some());
-        holds == Holds::Keep && is_up && kept_by(context, name).is_some()
-    });
-    let old_login_node = old_login_node.filter(|(name, _)| cluster.is_leaving(name));
     let login_node = (cluster.members.iter())
         .find(|(name, member)| member.role == Role::Login && !member.leaving && is_ready(name))
         .and_then(|(name, _)| Some((name.clone(), cluster.address_of(name, nodes.get(name)?))));
-    let revision = context.deployment.current();
-    let groups = groups(lines);
+    login_node.hash(&mut aim);
+    let foundation = foundation(profile, host);
+    let mut draft = Draft { lines, partitions, foundation, login_node, leaving: Vec::new() };
+    let disruptions = match base.filter(|_| holds == Holds::Keep) {
+        Some(base) => holds::apply(context, cluster, base, &mut draft),
+        None => Disruptions::default(),
+    };
+
+    let Draft { lines, partitions, foundation, login_node, leaving } = draft;
+    let groups = groups(&lines);
     let topology = profile.slurm.topology.map(|options| {
         let fabrics = context.world.intent.resources.fabrics.values().map(|it| &**it);
         options.topology(&groups, nodes, fabrics, base.and_then(|it| it.layout.topology.as_ref()))
     });
     let mut layout = Layout {
         cluster: context.name.clone(),
-        version: head.observed.slurm_version().unwrap_or(SlurmVersion::DEFAULT),
+        version,
         controller: Controller {
             host: if host.managed { head_name } else { &host.hostname }.clone(),
             address: cluster.address_of(head_name, head),
@@ -149,7 +131,8 @@ pub fn next(context: &Context, cluster: &ClusterPlan, holds: Holds) -> Option<St
         revision: revision.number,
         layout,
         head: (head_name.clone(), cluster.address_of(head_name, head)),
-        login_node: old_login_node.or(login_node),
+        login_node,
+        leaving,
         login: profile.login.clone(),
         login_uid: context.deployment.login_uid,
         users: auth_domain::users(context)?,
@@ -157,7 +140,41 @@ pub fn next(context: &Context, cluster: &ClusterPlan, holds: Holds) -> Option<St
         site: super::site::of(context, profile)?,
         services,
     };
-    Some(Step { blueprint, disrupted, waits })
+    Some(Step { blueprint, aim: aim.finish(), disruptions })
+}
+
+/// The way back to a `good` blueprint, which jobs hold up like any other change. The users are
+/// those of `failed`, so that going back lets no removed user in.
+pub fn restored(context: &Context, cluster: &ClusterPlan, good: &Blueprint, failed: Step) -> Step {
+    let lines = good.layout.groups.iter().flat_map(|group| {
+        group.nodes.iter().map(|(name, address)| {
+            let definition = Cow::Borrowed(&group.definition);
+            (
+                name,
+                Line {
+                    definition,
+                    partitions: group.partitions.iter().collect(),
+                    address: *address,
+                },
+            )
+        })
+    });
+    let mut draft = Draft {
+        lines: lines.collect(),
+        partitions: good.layout.partitions.clone(),
+        foundation: good.layout.foundation.clone(),
+        login_node: good.login_node.clone(),
+        leaving: Vec::new(),
+    };
+    let base = cluster.newest_issued().map_or(good, |issued| &issued.blueprint);
+    let disruptions = holds::apply(context, cluster, base, &mut draft);
+    let mut blueprint = good.clone();
+    blueprint.layout.groups = groups(&draft.lines);
+    blueprint.layout.partitions = draft.partitions;
+    blueprint.layout.foundation = draft.foundation;
+    blueprint.leaving = draft.leaving;
+    blueprint.users = failed.blueprint.users;
+    Step { blueprint, aim: failed.aim, disruptions }
 }
 
 type Wanted<'a> = Vec<(&'a NodeName, &'a PartitionName, usize)>;
@@ -224,65 +241,16 @@ fn foundation(profile: &Profile, head: &Host) -> Foundation {
     }
 }
 
-fn disruption(
-    old: &NodeGroup,
-    new: &Line,
-    continuing: &BTreeSet<PartitionName>,
-) -> Option<&'static str> {
-    if old.definition.disrupts(new.definition) {
-        return Some("its CPUs, memory or GPUs are being redefined");
-    }
-    let leaves = |partition| continuing.contains(partition) && !new.partitions.contains(&partition);
-    old.partitions.iter().any(leaves).then_some("moving to another partition")
-}
-
-/// Whether a report newer than the node's drain shows it drained and without jobs.
-pub fn is_clear(context: &Context, cluster: &ClusterPlan, node: &NodeName) -> bool {
-    let Some((report, drain)) = context.report().zip(cluster.orders.drains.get(node)) else {
-        return false;
-    };
-    report.generation >= drain.since
-        && report.nodes.get(node).is_some_and(|state| state.drained && state.jobs.is_empty())
-}
-
-/// Names the jobs that a leaving member waits for.
-pub fn kept_by(context: &Context, node: &NodeName) -> Option<String> {
-    name_jobs(context.report()?.jobs_keeping(node))
-}
-
-/// When a partition that is no longer wanted can go, or `None` for now. Removing one kills its
-/// jobs, so it must first be closed, and then be seen empty.
-fn partition_wait(
-    context: &Context,
-    cluster: &ClusterPlan,
-    name: &PartitionName,
-) -> Option<String> {
-    let is_closed = |issued: &&super::Issued| {
-        issued.blueprint.layout.partitions.iter().any(|it| it.retired && it.name == *name)
-    };
-    let closed = cluster.newest_issued().filter(is_closed);
-    let Some(report) = context.report() else { return Some("once Slurm answers".to_owned()) };
-    // A running job hides the other partitions that it was submitted to, yet dies with any of them.
-    let running = name_jobs(report.jobs.iter());
-    let queued = report.pending_jobs.get(&**name).filter(|count| **count > 0);
-    let is_proven = cluster.staged.is_none()
-        && closed.is_some_and(|closed| report.generation >= closed.generation);
-    (running.map(|jobs| format!("after {jobs}")))
-        .or(queued
-            .map(|count| format!("after its queued jobs ({count}) have run or are cancelled")))
-        .or((!is_proven).then(|| "once it is seen to be empty".to_owned()))
-}
-
-fn groups(lines: BTreeMap<&NodeName, Line>) -> Vec<NodeGroup> {
+fn groups(lines: &BTreeMap<&NodeName, Line>) -> Vec<NodeGroup> {
     let mut groups = IndexMap::<_, Vec<_>>::new();
     for (name, Line { definition, partitions, address }) in lines {
-        let nodes = groups.entry((definition, partitions, address.is_some())).or_default();
-        nodes.push((name.clone(), address));
+        let nodes = groups.entry((&**definition, partitions, address.is_some())).or_default();
+        nodes.push(((*name).clone(), *address));
     }
     (groups.into_iter())
         .map(|((definition, partitions, _), nodes)| NodeGroup {
             definition: definition.clone(),
-            partitions: partitions.into_iter().cloned().collect(),
+            partitions: partitions.iter().copied().cloned().collect(),
             nodes,
         })
         .collect()

@@ -1,7 +1,7 @@
 //! When the head runs the profile's Slurm commands, and what came of it.
 
 use super::{ClusterPlan, Context, HeadOrders};
-use crate::inventory::SlurmNode;
+use crate::report::{CheckResult, SlurmNode};
 
 const STARTS_A_JOB: [&str; 3] = ["srun", "sbatch", "salloc"];
 
@@ -12,9 +12,14 @@ pub fn update(
     orders: &mut HeadOrders,
     is_settling: bool,
 ) {
-    let reported = context.world.reports.get(context.name).and_then(|it| it.checks.as_ref());
-    if let Some(result) = reported.filter(|it| it.round == orders.check_round && it.round > 0) {
+    if cluster.rollout.is_some() {
+        return;
+    }
+    let is_of_live =
+        cluster.live.as_ref().is_some_and(|it| it.generation == cluster.checks.of_generation);
+    if let Some(result) = result(context, orders).filter(|_| is_of_live) {
         cluster.checks.ever_passed |= result.error.is_none();
+        cluster.checks.is_failing = result.error.is_some();
         cluster.checks.result = Some(result.clone());
     }
     let (Some(live), Some(profile), Some(report)) =
@@ -45,6 +50,18 @@ pub fn update(
         cluster.checks.of_generation = live.generation;
         (orders.checks, orders.check_round) = (commands, context.stamp);
     }
+}
+
+/// What the head says of the round that was last ordered.
+pub fn result<'a>(context: &Context<'a>, orders: &HeadOrders) -> Option<&'a CheckResult> {
+    let reported = context.world.reports.get(context.name)?.checks.as_ref();
+    reported.filter(|result| result.round == orders.check_round && result.round > 0)
+}
+
+/// The head runs this round's jobs on `orders.canary`.
+pub fn start_on_canary(context: &Context, cluster: &ClusterPlan, orders: &mut HeadOrders) {
+    orders.checks = cluster.profile.iter().flat_map(|profile| profile.check_commands()).collect();
+    orders.check_round = context.stamp;
 }
 
 /// Whether the checks have passed on the live blueprint.

@@ -1,7 +1,7 @@
-//! Which sick nodes are drained: not too many, and not flapping.
+//! Which sick nodes are drained: all with a broken GPU, not too many others, and none flapping.
 
-use super::{ClusterOutlook, ClusterPlan, Context, Fault, upkeep};
-use crate::names::NodeName;
+use super::{ClusterOutlook, ClusterPlan, Context, Member, upkeep};
+use crate::{names::NodeName, resources::Role};
 
 /// A fault that stays away this long is forgotten.
 const MEMORY_SECONDS: u64 = 3600;
@@ -9,12 +9,23 @@ const MOST_DOUBLINGS: u32 = 7;
 
 pub fn update(context: &Context, cluster: &mut ClusterPlan, outlook: &mut ClusterOutlook) {
     let (now, policy) = (context.world.now, &context.deployment.profile.health);
+    // A head that is to stop computing does so until its line has gone.
+    let head_computes = cluster.blueprints().any(|blueprint| blueprint.computes(&blueprint.head.0));
     let ClusterPlan { faults, members, profile, .. } = cluster;
-    let compute = || members.iter().filter(|(_, member)| member.pool.is_some());
+    let computes =
+        |member: &Member| member.pool.is_some() || head_computes && member.role == Role::Head;
+    let compute = || members.iter().filter(|(_, member)| computes(member));
     let sick = compute().filter_map(|(name, member)| {
         let settings = profile.as_deref().and_then(|profile| profile.gpu_settings(member));
         let was_faulty = faults.get(name).is_some_and(|fault| fault.cleared.is_none());
-        Some((name, upkeep::fault(context, name, settings, was_faulty)?))
+        let node = context.world.nodes.get(name)?;
+        if let Some(reason) = upkeep::fault(context, name, settings, was_faulty) {
+            let broken_gpu = node.broken_gpu();
+            return Some((name, (broken_gpu.is_some(), broken_gpu.unwrap_or(reason))));
+        }
+        // Taken over, it ends like any other drain. Only a node that is connected is known to be well.
+        let own_drain = context.report()?.nodes.get(name)?.self_drain();
+        own_drain.filter(|_| node.progress.is_some()).map(|why| (name, (true, why.to_owned())))
     });
     let sick: std::collections::BTreeMap<_, _> = sick.collect();
 
@@ -36,20 +47,26 @@ pub fn update(context: &Context, cluster: &mut ClusterPlan, outlook: &mut Cluste
     let counts = |name: &NodeName| {
         context.world.nodes.get(name).is_none_or(|it| it.drained_by_admin.is_none())
     };
-    let mut draining = faults.iter().filter(|(name, it)| it.draining && counts(name)).count();
-    for (name, reason) in sick {
-        let new = || Fault { reason: String::new(), cleared: None, relapses: 0, draining: false };
-        let fault = faults.entry(name.clone()).or_insert_with(new);
+    for (&name, (gpu, reason)) in &sick {
+        let fault = faults.entry(name.clone()).or_default();
         fault.relapses += u32::from(fault.cleared.take().is_some());
-        fault.reason = reason;
-        if fault.draining || !counts(name) {
+        fault.reason.clone_from(reason);
+        // What remains once a GPU is mended needs the breaker's leave.
+        fault.draining = *gpu || fault.draining && !fault.gpu;
+        fault.gpu = *gpu;
+    }
+    let mut draining =
+        faults.iter().filter(|(name, fault)| fault.draining && !fault.gpu && counts(name)).count();
+    for name in sick.into_keys().filter(|name| counts(name)) {
+        let fault = faults.get_mut(name).expect("inserted above");
+        if fault.draining {
             continue;
         }
         if draining < limit {
             fault.draining = true;
             draining += 1;
         } else {
-            outlook.past_breaker.push(name.clone());
+            outlook.past_breaker.insert(name.clone(), fault.reason.clone());
         }
     }
 }

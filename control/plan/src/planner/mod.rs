@@ -1,13 +1,20 @@
 //! From intent and observations to the next plan. Planning twice changes nothing.
 
+mod adopt;
 mod allocate;
+mod assign;
 mod auth_domain;
 mod blueprint;
 mod checks;
+mod deletion;
+mod drains;
+mod evidence;
 mod faults;
+mod holds;
 mod leftovers;
 mod matching;
 mod model;
+mod orphans;
 mod outlook;
 mod preview;
 mod quota;
@@ -17,12 +24,16 @@ mod shortage;
 mod site;
 pub mod upkeep;
 pub mod wake;
+mod waves;
 
 use std::collections::{BTreeMap, HashSet};
 
 pub use self::{
+    adopt::ClusterRecord,
     allocate::obstacle,
+    assign::{Assignments, Order, Seat},
     blueprint::vocabulary,
+    evidence::{Harm, JobEvidence},
     leftovers::{Data, Leftovers},
     model::*,
     outlook::{ClusterOutlook, ClusterState, Outlook},
@@ -34,8 +45,9 @@ pub use self::{
 use crate::{
     boot::Images,
     intent::{Deployment, Intent},
-    inventory::{Inventory, Report},
+    inventory::{Holding, Inventory, Node},
     names::{Name, NodeName},
+    report::Report,
     units::Timestamp,
 };
 
@@ -83,7 +95,7 @@ pub fn plan(world: World, previous: &Plan) -> (Plan, Outlook) {
 }
 
 fn step(world: World, previous: &Plan) -> (Plan, Outlook) {
-    let stamp = previous.generation + 1;
+    let stamp = previous.next_generation(world.now);
     let mut contexts: Vec<_> = (world.intent.deployments.iter())
         .map(|(name, deployment)| Context { world, name, deployment, stamp })
         .collect();
@@ -94,22 +106,27 @@ fn step(world: World, previous: &Plan) -> (Plan, Outlook) {
 
     let mut plan = previous.clone();
     plan.clusters.retain(|name, _| world.intent.deployments.contains_key(name));
-    plan.releasing.retain(|name, release| {
-        let is_clean = |it: &crate::inventory::Progress| {
-            it.generation >= release.generation && it.cluster_id.is_none()
-        };
-        world.nodes.get(name).is_some_and(|node| {
-            node.must_reboot_after(release) || !node.progress.as_ref().is_some_and(is_clean)
-        })
-    });
     for context in &contexts {
         let cluster = plan.clusters.entry(context.name.clone()).or_default();
         cluster.id.clone_from(&context.deployment.id);
-        rollout::hear_head(context, cluster);
+    }
+    plan.releasing
+        .retain(|name, release| world.nodes.get(name).is_some_and(|it| !has_left(it, release)));
+    orphans::update(world, &mut plan);
+
+    let mut outlook = Outlook::default();
+    contexts.retain(|context| {
+        let is_ahead = plan.is_ahead(&plan.clusters[context.name]);
+        if is_ahead {
+            outlook.clusters.insert(context.name.clone(), orphans::ahead(context.name));
+        }
+        !is_ahead
+    });
+    for context in &contexts {
+        rollout::hear_head(context, plan.clusters.get_mut(context.name).expect("inserted above"));
     }
 
     let mut shortages = allocate::allocate(&contexts, &mut plan);
-    let mut outlook = Outlook::default();
     for context in &contexts {
         site::settle(context, &mut plan);
         auth_domain::settle(context, &mut plan);
@@ -117,15 +134,18 @@ fn step(world: World, previous: &Plan) -> (Plan, Outlook) {
         let mut seen = ClusterOutlook::default();
         seen.shortage = shortages.remove(context.name).unwrap_or_default();
         rollout::advance(context, cluster, &mut seen);
-        for name in take_released(cluster) {
+        for name in take_released(world, cluster) {
             let address = cluster.site.addresses.remove(&name);
             let release = Release {
                 cluster: context.name.clone(),
+                cluster_id: Some(cluster.id.clone()),
                 generation: stamp,
+                force: context.deployment.deletion.is_some_and(|deletion| deletion.force),
                 at: world.now,
                 address,
             };
-            plan.releasing.insert(name, release);
+            // One that holds another cluster may be under that one's order to leave.
+            plan.releasing.entry(name).or_insert(release);
             plan.generation = stamp;
         }
         plan.generation = plan.generation.max(cluster.generation);
@@ -135,13 +155,32 @@ fn step(world: World, previous: &Plan) -> (Plan, Outlook) {
     (plan, outlook)
 }
 
+/// An order that was on its way may yet make a clean node join, so the node must have heard a later one.
+fn has_left(node: &Node, release: &Release) -> bool {
+    node.progress.as_ref().is_some_and(|progress| match &progress.holding {
+        Holding::Unknown => false,
+        Holding::Nothing => {
+            progress.generation >= release.generation && !node.must_reboot_after(release)
+        }
+        Holding::Cluster(held) => !release.covers(held),
+    })
+}
+
 /// Takes out the leaving members that no issued blueprint names any more.
-fn take_released(cluster: &mut ClusterPlan) -> Vec<NodeName> {
+fn take_released(world: World, cluster: &mut ClusterPlan) -> Vec<NodeName> {
     if !cluster.members.values().any(|member| member.leaving) {
         return Vec::new();
     }
-    let issued = cluster.staged.iter().chain(&cluster.live);
-    let named: HashSet<_> = issued.flat_map(|it| it.blueprint.hosts()).map(|it| &it.0).collect();
-    let gone = cluster.members.extract_if(.., |name, it| it.leaving && !named.contains(name));
+    let blueprints: Vec<_> = cluster.blueprints().cloned().collect();
+    let named: HashSet<_> = blueprints.iter().flat_map(|it| it.hosts()).map(|it| &it.0).collect();
+    // Only the head can tell that slurmctld runs none that is newer than the store's.
+    let head = cluster.head().and_then(|head| world.nodes.get(head));
+    let is_confirmed = (cluster.live.as_ref().zip(head))
+        .is_none_or(|(live, head)| head.controls(&cluster.id, live.generation));
+    let gone = cluster.members.extract_if(.., |name, member| {
+        member.leaving
+            && !named.contains(name)
+            && (is_confirmed || world.nodes.get(name).is_none_or(Node::is_clean))
+    });
     gone.map(|(name, _)| name).collect()
 }

@@ -1,7 +1,7 @@
 //! The choices that the planner has made. They are stored, and the next plan starts from them.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap},
     net::IpAddr,
     sync::Arc,
 };
@@ -9,8 +9,9 @@ use std::{
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    inventory::CheckResult,
+    inventory::Held,
     names::{Name, NodeName, PartitionName},
+    report::CheckResult,
     resources::{ExtraFile, Login, Profile, Role, User},
     slurm::{Layout, NodeGroup},
     units::Timestamp,
@@ -23,12 +24,27 @@ pub struct Plan {
     pub clusters: BTreeMap<Name, ClusterPlan>,
     /// Machines that have left a cluster, and go to no other until they are clean.
     pub releasing: BTreeMap<NodeName, Release>,
+    /// Machines that hold what the store knows nothing of, as they last said.
+    pub orphans: BTreeMap<NodeName, Held>,
+}
+
+impl Plan {
+    /// Generations follow the clock, so that a restored store gives out none a second time.
+    pub(super) fn next_generation(&self, now: Timestamp) -> u64 {
+        (self.generation + 1).max(now.0)
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Release {
     pub cluster: Name,
+    /// Format 1 has the name alone.
+    #[serde(default)]
+    pub cluster_id: Option<String>,
     pub generation: u64,
+    /// Jobs are ended for it.
+    #[serde(default)]
+    pub force: bool,
     #[serde(default)]
     pub at: Timestamp,
     /// The tenant address that it may still be using.
@@ -51,9 +67,19 @@ pub struct ClusterPlan {
     pub next: Option<Arc<Blueprint>>,
     /// Sent to the head alone, to be tried.
     pub staged: Option<Issued>,
-    /// Taken by the head, and so sent to every member.
+    /// slurmctld runs it. Every member gets it, in its turn while there is a `rollout`.
     pub live: Option<Issued>,
+    /// A report of this generation or later is of the live blueprint.
+    pub live_since: u64,
+    /// The newest generation that a blueprint was issued under.
+    pub issued: u64,
+    pub rollout: Option<Rollout>,
     pub refused: Option<Refused>,
+    pub blocked: Option<Blocked>,
+    /// Nodes whose slurm.conf lacks a node, on a release where that fails jobs.
+    pub stale: BTreeSet<NodeName>,
+    /// The generation that drained a deleted cluster.
+    pub wind_down_since: Option<u64>,
     /// Set while changes that nobody asked for are gathered into one restart.
     pub batch: Option<Batch>,
     pub orders: HeadOrders,
@@ -86,6 +112,9 @@ pub struct Blueprint {
     pub layout: Layout,
     pub head: (NodeName, Option<IpAddr>),
     pub login_node: Option<(NodeName, Option<IpAddr>)>,
+    /// Former login nodes, on which an srun may still run.
+    #[serde(default)]
+    pub leaving: Vec<(NodeName, Option<IpAddr>)>,
     pub login: Login,
     #[serde(default = "crate::intent::shared_login_uid")]
     pub login_uid: u32,
@@ -101,12 +130,79 @@ pub struct Blueprint {
 pub struct Issued {
     pub generation: u64,
     pub blueprint: Arc<Blueprint>,
+    /// A fingerprint of what was asked for, whatever was held back from it.
+    #[serde(default)]
+    pub aim: u64,
+    /// It brings back the last good config.
+    #[serde(default)]
+    pub restores: bool,
 }
 
+/// The live blueprint's way to the members.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Rollout {
+    /// What the others run meanwhile.
+    pub previous: Issued,
+    pub phase: Phase,
+    pub canary: Option<NodeName>,
+    /// The checks passed before, so their failing is the new config's doing.
+    pub with_checks: bool,
+    pub admitted: BTreeSet<NodeName>,
+    /// Those that were admitted last, and since when they are waited for.
+    pub wave: BTreeSet<NodeName>,
+    pub since: Option<Timestamp>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Phase {
+    Canary,
+    Checks,
+    Waves,
+    /// No further node gets it, and the last good config is on its way to the head.
+    Failed,
+}
+
+impl Rollout {
+    pub(super) fn new(previous: Issued, with_checks: bool) -> Self {
+        let (admitted, wave) = Default::default();
+        Self {
+            previous,
+            phase: Phase::Canary,
+            canary: None,
+            with_checks,
+            admitted,
+            wave,
+            since: None,
+        }
+    }
+
+    pub(super) fn admit(&mut self, wave: BTreeSet<NodeName>, now: Timestamp) {
+        self.admitted.extend(wave.iter().cloned());
+        self.wave = wave;
+        self.since = Some(now);
+    }
+}
+
+/// A blueprint that failed on the head or on a member.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Refused {
     pub blueprint: Arc<Blueprint>,
     pub error: String,
+    pub at: Timestamp,
+    #[serde(default)]
+    pub aim: u64,
+    #[serde(default)]
+    pub repeats: u32,
+    /// The last good blueprint, if that is not the live one.
+    #[serde(default)]
+    pub fallback: Option<Arc<Blueprint>>,
+}
+
+/// The head found jobs in the way of a blueprint that no report had shown.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Blocked {
+    pub jobs: String,
     pub at: Timestamp,
 }
 
@@ -124,6 +220,7 @@ pub struct HeadOrders {
     pub check_round: u64,
     pub cancel_jobs: bool,
     pub watch_closely: bool,
+    pub canary: Option<NodeName>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -133,16 +230,22 @@ pub struct Drain {
     pub since: u64,
     /// It clears the way for a change.
     pub for_change: bool,
+    /// The node stays drained after it has left.
+    #[serde(default)]
+    pub lasting: bool,
 }
 
 /// A fault that drains its node, or did lately.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Fault {
     pub reason: String,
     pub cleared: Option<Timestamp>,
     /// How often it came back soon after clearing.
     pub relapses: u32,
     pub draining: bool,
+    /// A GPU is broken, so the breaker has no say.
+    #[serde(default)]
+    pub gpu: bool,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -153,6 +256,8 @@ pub struct Checks {
     pub result: Option<CheckResult>,
     /// Some round has passed.
     pub ever_passed: bool,
+    /// The last round on the whole cluster has not.
+    pub is_failing: bool,
 }
 
 impl ClusterPlan {
@@ -169,7 +274,20 @@ impl ClusterPlan {
         self.staged.as_ref().or(self.live.as_ref())
     }
 
-    /// The config to show: the planned one, unless the head refused it.
+    /// A node that has a newer config of this cluster got it from another store.
+    pub fn last_issued(&self) -> u64 {
+        self.issued.max(self.newest_issued().map_or(0, |issued| issued.generation))
+    }
+
+    /// Every blueprint that a member runs or may have to go back to.
+    pub fn blueprints(&self) -> impl Iterator<Item = &Arc<Blueprint>> {
+        let previous = self.rollout.iter().map(|rollout| &rollout.previous);
+        let issued = self.staged.iter().chain(&self.live).chain(previous);
+        let fallback = self.refused.iter().flat_map(|refused| &refused.fallback);
+        issued.map(|issued| &issued.blueprint).chain(fallback)
+    }
+
+    /// The config to show: the planned one, unless it has failed.
     pub fn shown(&self) -> Option<&Arc<Blueprint>> {
         let live = self.live.as_ref().map(|live| &live.blueprint);
         if self.refused.is_some() { live } else { self.next.as_ref().or(live) }
@@ -196,10 +314,15 @@ impl Blueprint {
             .collect()
     }
 
+    pub fn computes(&self, node: &NodeName) -> bool {
+        let mut groups = self.layout.groups.iter();
+        groups.any(|group| group.nodes.binary_search_by_key(&node, |(name, _)| name).is_ok())
+    }
+
     /// Every member with its address. A head that computes comes twice.
     pub fn hosts(&self) -> impl Iterator<Item = &(NodeName, Option<IpAddr>)> {
         let compute = self.layout.groups.iter().flat_map(|group| &group.nodes);
-        [&self.head].into_iter().chain(&self.login_node).chain(compute)
+        [&self.head].into_iter().chain(&self.login_node).chain(&self.leaving).chain(compute)
     }
 
     /// Where users log in.

@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
-use super::{ClusterPlan, Context, Drain, HeadOrders, blueprint, checks};
+use super::{ClusterPlan, Context, Drain, Harm, HeadOrders, Phase, checks, holds::Disruptions};
 use crate::{
-    inventory::{Node, Severity, name_jobs},
+    inventory::{Node, Severity},
     names::{Name, NodeName},
     units::Timestamp,
 };
@@ -27,7 +27,9 @@ pub struct ClusterOutlook {
     /// What each member that is not simply up waits for.
     pub members: BTreeMap<NodeName, String>,
     /// Faulty nodes that are not drained, because too many already are.
-    pub past_breaker: Vec<NodeName>,
+    pub past_breaker: BTreeMap<NodeName, String>,
+    /// Leaving members that someone drained in Slurm, with the reason, which is to be stored.
+    pub drains_to_keep: BTreeMap<NodeName, String>,
     /// Members that hold no job, and may reboot into their new image.
     pub reboots: Vec<NodeName>,
     /// Members whose new image is missing or does not suit the head.
@@ -51,9 +53,13 @@ pub enum ClusterState {
     /// It was ready, and now a member is offline or sick.
     Degraded,
     Updating,
-    /// The head refused the config.
+    /// A new config did not work.
     Failed,
     Deleting,
+    /// Its nodes run a newer config than the store has.
+    Ahead,
+    /// Its nodes run it, and the store does not know it.
+    Orphaned,
 }
 
 impl Outlook {
@@ -74,6 +80,7 @@ pub(super) fn members(
     context: &Context,
     cluster: &mut ClusterPlan,
     drains: &BTreeMap<NodeName, Drain>,
+    disruptions: &Disruptions,
     outlook: &mut ClusterOutlook,
 ) -> bool {
     let ClusterPlan { members, live, id, .. } = cluster;
@@ -83,15 +90,19 @@ pub(super) fn members(
     for (name, member) in members {
         let Some(node) = context.world.nodes.get(name) else { continue };
         let is_current = configured.contains(name)
-            && live.as_ref().is_some_and(|live| node.has_reached(id, live.generation));
-        let kept_by = member.leaving.then(|| blueprint::kept_by(context, name)).flatten();
-        let (wait, is_on_its_way) = if let Some(jobs) = kept_by {
-            (format!("leaving the cluster; waits for {jobs}"), true)
+            && live.as_ref().is_some_and(|live| node.has_heard(id, live.generation));
+        let (wait, is_on_its_way) = if let Some(held) = node.held().filter(|held| held.id != *id) {
+            (format!("it is orphaned, and holds the cluster {}", held.cluster), false)
+        } else if let Some(wait) = disruptions.spared.get(name) {
+            (wait.clone(), true)
         } else if let Some(drain) = drains.get(name).filter(|it| it.for_change) {
-            let jobs = context.report().and_then(|report| name_jobs(report.jobs_on(name)));
+            let harm = if member.leaving { Harm::Remove(name) } else { Harm::Redefine(name) };
+            let jobs = context.report().and_then(|report| harm.victims(context.world, report));
             let is_setting = || outlook.idle.contains(name).then(|| "the node".to_owned());
             let awaited = jobs.or_else(is_setting).unwrap_or_else(|| "the head to confirm".into());
-            (format!("{}; waits for {awaited}", drain.reason), true)
+            let own = node.progress.iter().flat_map(|progress| &progress.waiting_for);
+            let own: String = own.map(|wait| format!("; {wait}")).collect();
+            (format!("{}; waits for {awaited}{own}", drain.reason), true)
         } else if let Some(why) = node.fault().or_else(|| Some(drains.get(name)?.reason.clone())) {
             (why, false)
         } else if let Some(wait) =
@@ -124,11 +135,14 @@ fn start_up_wait(
             return Some(why);
         }
     }
+    if !progress.waiting_for.is_empty() {
+        return Some(progress.waiting_for.join("; "));
+    }
     if !is_current {
         return Some("taking its config".to_owned());
     }
-    if !progress.waiting_for.is_empty() {
-        return Some(progress.waiting_for.join("; "));
+    if let Some(error) = &progress.config_error {
+        return Some(format!("it runs its last good config: {error}"));
     }
     match context.report().and_then(|report| report.nodes.get(name)) {
         _ if !computes => None,
@@ -148,13 +162,27 @@ pub(super) fn conclude(
     outlook: &mut ClusterOutlook,
 ) {
     let live = cluster.live.as_ref().map(|live| &live.blueprint);
-    let is_rolling_out =
-        cluster.staged.is_some() || live.is_none() || cluster.next.as_ref() != live;
+    let is_rolling_out = cluster.staged.is_some()
+        || cluster.rollout.is_some()
+        || live.is_none()
+        || cluster.next.as_ref() != live;
     let has_passed = checks::have_passed(cluster, orders);
     let waits = &mut outlook.waits;
     if let Some(refused) = &cluster.refused {
-        let fallback = if live.is_some() { ", and the old one still runs" } else { "" };
-        waits.push(format!("slurmctld refused the new config{fallback}: {}", refused.error));
+        let fallback = match live {
+            None => "",
+            Some(_) if is_rolling_out => ", and the last good one is being restored",
+            Some(_) => ", and the last good one runs",
+        };
+        waits.push(format!("the new config failed{fallback}: {}", refused.error));
+    } else if let Some(blocked) = &cluster.blocked {
+        waits.push(format!("the head holds the config back: {}", blocked.jobs));
+    } else if let Some(rollout) = &cluster.rollout {
+        waits.push(match (rollout.phase, &rollout.canary) {
+            (Phase::Canary, Some(canary)) => format!("{canary} takes the config first"),
+            (Phase::Checks, Some(canary)) => format!("the checks are running on {canary}"),
+            _ => "the members take the config in waves".to_owned(),
+        });
     } else if is_rolling_out && outlook.shortage.is_empty() {
         waits.push("the head is trying the config".to_owned());
     }
@@ -174,7 +202,7 @@ pub(super) fn conclude(
         waits.push("the create hook has not finished".to_owned());
     }
     if !outlook.past_breaker.is_empty() {
-        let nodes = muster_hostlist::fold(&outlook.past_breaker);
+        let nodes = muster_hostlist::fold(outlook.past_breaker.keys());
         outlook
             .notes
             .push(format!("too many faults: {nodes} not drained (health.max_drained_percent)"));
@@ -192,14 +220,4 @@ pub(super) fn conclude(
         }
         false => ClusterState::Starting,
     };
-}
-
-pub(super) fn deleting(context: &Context, is_gone: bool, outlook: &mut ClusterOutlook) {
-    (outlook.state, outlook.is_gone) = (ClusterState::Deleting, is_gone);
-    outlook.waits.push(match context.report().map(|report| name_jobs(report.jobs.iter())) {
-        _ if is_gone => "the delete hook has not finished".to_owned(),
-        Some(Some(jobs)) => format!("waits for {jobs}"),
-        Some(None) => "the head is draining the nodes".to_owned(),
-        None => "the head does not say whether jobs run; --force does not wait for it".to_owned(),
-    });
 }

@@ -3,14 +3,11 @@
 use std::collections::{BTreeMap, HashSet};
 
 use super::{
-    Blueprint, ClusterPlan, Context, Leftovers, Plan, World, allocate,
+    Blueprint, ClusterPlan, ClusterState, Context, Harm, Leftovers, Plan, World, allocate,
     blueprint::{self, Holds},
     plan,
 };
-use crate::{
-    inventory::name_jobs,
-    names::{Name, NodeName},
-};
+use crate::names::{Name, NodeName};
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Preview {
@@ -32,9 +29,25 @@ pub fn preview(world: World, previous: &Plan) -> BTreeMap<Name, Preview> {
         let context = Context { world, name, deployment, stamp: plan.generation };
         let cluster = &plan.clusters[name];
         let mut preview = Preview::default();
-        for node in cluster.members.keys().filter(|node| cluster.is_leaving(node)) {
-            let jobs = blueprint::kept_by(&context, node);
-            preview.waits.extend(jobs.map(|jobs| format!("{jobs} on {node}: leaving the cluster")));
+        let victims = |harm: Harm| harm.victims(world, context.report()?);
+        if outlook.clusters[name].state == ClusterState::Ahead {
+            preview.waits.push("an admin to adopt or release it".to_owned());
+        } else if deployment.deletion.is_some() {
+            preview.waits.extend(victims(Harm::Delete));
+        } else {
+            for node in cluster.members.keys().filter(|node| cluster.is_leaving(node)) {
+                let jobs = victims(Harm::Remove(node));
+                preview
+                    .waits
+                    .extend(jobs.map(|jobs| format!("{jobs} on {node}: leaving the cluster")));
+            }
+            let changing = cluster.orders.drains.iter().filter(|(_, drain)| drain.for_change);
+            for (node, drain) in changing.filter(|(node, _)| !cluster.is_leaving(node)) {
+                let jobs = victims(Harm::Redefine(node));
+                preview
+                    .waits
+                    .extend(jobs.map(|jobs| format!("{jobs} on {node}: {}", drain.reason)));
+            }
         }
         let has_leavers = cluster.members.values().any(|member| member.leaving);
         if cluster.has_run
@@ -42,11 +55,6 @@ pub fn preview(world: World, previous: &Plan) -> BTreeMap<Name, Preview> {
             && (has_leavers || deployment.deletion.is_some())
         {
             preview.waits.push("a report from its head: its jobs are unknown".to_owned());
-        }
-        let changing = cluster.orders.drains.iter().filter(|(_, drain)| drain.for_change);
-        for (node, drain) in changing.filter(|(node, _)| !cluster.is_leaving(node)) {
-            let jobs = context.report().and_then(|report| name_jobs(report.jobs_on(node)));
-            preview.waits.extend(jobs.map(|jobs| format!("{jobs} on {node}: {}", drain.reason)));
         }
         if deployment.deletion.is_none() {
             let step = blueprint::next(&context, cluster, Holds::Ignore);

@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use super::{
-    ClusterOutlook, ClusterPlan, Context, Drain, Release, blueprint::is_clear, rollout::drain,
+    ClusterOutlook, ClusterPlan, Context, Drain, Harm, JobEvidence, Release, drains::order,
+    evidence::under_drain,
 };
 use crate::{
     boot::ImageRef,
@@ -43,9 +44,7 @@ pub fn newcomers_to_reboot(context: &Context, cluster: &ClusterPlan) -> HashSet<
         .filter(|(name, node)| cluster.image_awaited(name, node).is_some());
     let mut stale: HashSet<_> = stale.map(|(name, _)| name.clone()).collect();
     if !stale.is_empty() {
-        for (name, _) in
-            cluster.staged.iter().chain(&cluster.live).flat_map(|it| it.blueprint.hosts())
-        {
+        for (name, _) in cluster.blueprints().flat_map(|blueprint| blueprint.hosts()) {
             stale.remove(name);
         }
     }
@@ -82,7 +81,7 @@ pub fn roll(
     outlook.reboots.extend(unused.into_iter().map(|(name, ..)| name.clone()));
 
     let hold = |drains: &mut BTreeMap<_, Drain>, name: &NodeName| {
-        let new = || drain(context, cluster, name, REASON, true);
+        let new = || order(context, cluster, name, REASON, true);
         drains.entry(name.clone()).or_insert_with(new).for_change = true;
     };
     // Every job may depend on the head's /home or on an srun at the login node. And Slurm is
@@ -91,9 +90,18 @@ pub fn roll(
     let fronts: Vec<_> = fronts.map(|(name, ..)| (*name).clone()).collect();
     if !fronts.is_empty() {
         let compute: BTreeSet<_> = issued().flat_map(|it| it.compute_nodes().into_keys()).collect();
-        compute.iter().for_each(|name| hold(drains, name));
-        if !cluster.has_run || compute.iter().all(|name| is_clear(context, cluster, name)) {
-            outlook.reboots.extend(fronts);
+        compute.iter().copied().chain(&fronts).for_each(|name| hold(drains, name));
+        let is_drained =
+            |name: &&NodeName| under_drain(context, cluster, Harm::Redefine(name)).is_clear();
+        let are_drained = compute.iter().all(is_drained);
+        for name in fronts.into_iter().filter(|_| are_drained) {
+            match under_drain(context, cluster, Harm::Outage(&name)) {
+                JobEvidence::Clear => outlook.reboots.push(name),
+                JobEvidence::Busy(jobs) => {
+                    outlook.waits.push(format!("{name} reboots after {jobs}"))
+                }
+                JobEvidence::Unknown => {}
+            }
         }
         return;
     }
@@ -101,7 +109,7 @@ pub fn roll(
     let has_begun = |name| cluster.orders.drains.get(name).is_some_and(|it| it.for_change);
     for (name, ..) in stale.extract_if(.., |(name, ..)| has_begun(*name)) {
         hold(drains, name);
-        if is_clear(context, cluster, name) {
+        if under_drain(context, cluster, Harm::Reboot(name)).is_clear() {
             outlook.reboots.push(name.clone());
         }
     }

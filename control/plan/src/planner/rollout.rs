@@ -1,45 +1,106 @@
-//! Moves a cluster along: drain, stage a blueprint on the head, make it live, resume.
+//! Moves a cluster along: drain, stage a blueprint on the head, take it to the members, resume.
+//! What fails on the way is taken back.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::sync::Arc;
 
 use super::{
-    Batch, Blueprint, ClusterOutlook, ClusterPlan, Context, Drain, HeadOrders, Issued, Refused,
-    blueprint, checks, faults, outlook, reimage, upkeep,
+    Batch, Blocked, Blueprint, ClusterOutlook, ClusterPlan, Context, HeadOrders, Issued, Phase,
+    Refused, Rollout, blueprint, checks, deletion, drains, faults, holds::Disruptions, outlook,
+    reimage, upkeep, waves,
 };
-use crate::{intent::Deletion, names::NodeName};
+use crate::units::Timestamp;
 
 /// Changes that nobody asked for, such as nodes joining, are staged when they have paused this
 /// long, or have gone on this long.
 const BATCH_QUIET_SECONDS: u64 = 1;
 const BATCH_LONGEST_SECONDS: u64 = 15;
-/// A refusal may have been the head's bad moment, not the config's fault.
+/// A failure may have been a bad moment, or be mended on the nodes. The pause doubles each time.
 const RETRY_REFUSED_SECONDS: u64 = 300;
-const CANCEL_GRACE_SECONDS: u64 = 30;
+const MOST_DOUBLINGS: u32 = 6;
+/// By then a report shows the job that the head found.
+const RETRY_BLOCKED_SECONDS: u64 = 5;
 
 /// Takes in the head's verdict on the staged blueprint.
 pub fn hear_head(context: &Context, cluster: &mut ClusterPlan) {
     cluster.has_run |= context.report().is_some();
     let Some(head) = cluster.head().and_then(|head| context.world.nodes.get(head)) else { return };
-    let error = head.progress.as_ref().and_then(|progress| progress.config_error.clone());
-    let is_answered = |staged: &mut Issued| {
-        let has_tried = head.progress.as_ref().is_some_and(|it| it.generation >= staged.generation);
-        has_tried && error.is_some() || head.has_reached(&cluster.id, staged.generation)
+    let Some((progress, staged)) = head.progress.as_ref().zip(cluster.staged.clone()) else {
+        return;
     };
-    let Some(staged) = cluster.staged.take_if(is_answered) else { return };
-    match error {
-        Some(error) => {
-            let at = context.world.now;
-            cluster.refused = Some(Refused { blueprint: staged.blueprint, error, at });
-            // The head goes back to the live blueprint.
-            cluster.generation = context.stamp;
+    let (now, has_tried) = (context.world.now, progress.generation >= staged.generation);
+    if let Some(error) = progress.config_error.clone().filter(|_| has_tried) {
+        if staged.restores {
+            // There is nothing to go back to. Each node still guards itself.
+            cluster.rollout = None;
+            cluster.refused.iter_mut().for_each(|refused| refused.fallback = None);
+        } else {
+            cluster.refuse(staged, error, now);
         }
-        None => (cluster.live, cluster.refused) = (Some(staged), None),
+        withdraw(context, cluster);
+    } else if let Some(jobs) = progress.config_blocked.clone().filter(|_| has_tried) {
+        cluster.blocked = Some(Blocked { jobs, at: now });
+        withdraw(context, cluster);
+    } else if head.controls(&cluster.id, staged.generation) {
+        go_live(context, cluster, staged);
+    }
+}
+
+/// The head goes back to the live blueprint. Under a new generation, its word that it runs that
+/// one cannot be an old word.
+fn withdraw(context: &Context, cluster: &mut ClusterPlan) {
+    cluster.staged = None;
+    cluster.generation = context.stamp;
+    cluster.issued = context.stamp;
+    cluster.live_since = context.stamp;
+    if let Some(live) = &mut cluster.live {
+        let had_passed = cluster.checks.of_generation == live.generation;
+        live.generation = context.stamp;
+        if had_passed {
+            cluster.checks.of_generation = live.generation;
+        }
+    }
+}
+
+fn go_live(context: &Context, cluster: &mut ClusterPlan, staged: Issued) {
+    let with_checks = cluster.checks.ever_passed && !cluster.checks.is_failing;
+    let previous = (cluster.live.take())
+        .filter(|live| !staged.restores && waves::are_needed(&live.blueprint, &staged.blueprint));
+    cluster.rollout = previous.map(|previous| Rollout::new(previous, with_checks));
+    if cluster.rollout.is_none() && !staged.restores {
+        cluster.refused = None;
+    }
+    cluster.live = Some(staged);
+    cluster.staged = None;
+    cluster.blocked = None;
+    // A report under these new orders is one of the new config.
+    cluster.generation = context.stamp;
+    cluster.live_since = context.stamp;
+}
+
+impl ClusterPlan {
+    pub(super) fn refuse(&mut self, failed: Issued, error: String, at: Timestamp) -> &mut Refused {
+        let earlier = self.refused.take();
+        let repeats = earlier.as_ref().filter(|it| it.aim == failed.aim).map(|it| it.repeats + 1);
+        self.refused.insert(Refused {
+            blueprint: failed.blueprint,
+            aim: failed.aim,
+            error,
+            at,
+            repeats: repeats.unwrap_or(0),
+            fallback: None,
+        })
+    }
+}
+
+impl Refused {
+    fn retry_at(&self) -> Timestamp {
+        self.at.plus_seconds(RETRY_REFUSED_SECONDS << self.repeats.min(MOST_DOUBLINGS))
     }
 }
 
 pub fn advance(context: &Context, cluster: &mut ClusterPlan, outlook: &mut ClusterOutlook) {
     let orders = match context.deployment.deletion {
-        Some(deletion) => wind_down(context, cluster, deletion, outlook),
+        Some(deletion) => deletion::wind_down(context, cluster, deletion, outlook),
         None => roll_out(context, cluster, outlook),
     };
     if orders != cluster.orders {
@@ -54,20 +115,26 @@ fn roll_out(
     outlook: &mut ClusterOutlook,
 ) -> HeadOrders {
     faults::update(context, cluster, outlook);
-    let mut disrupted = BTreeMap::new();
-    if let Some(step) = blueprint::next(context, cluster, blueprint::Holds::Keep) {
-        disrupted = step.disrupted;
-        outlook.notes = step.waits;
-        stage(context, cluster, step.blueprint, outlook);
-    }
-    upkeep::disrupt(context, cluster, &mut disrupted);
-    let mut drains = drains(context, cluster, &disrupted);
+    let mut orders = cluster.orders.clone();
+    waves::advance(context, cluster, &mut orders, outlook);
+    let mut disruptions = aim(context, cluster, outlook).unwrap_or_default();
+    outlook.notes.append(&mut disruptions.notes);
+    upkeep::disrupt(context, cluster, &mut disruptions.drained);
+    let mut drains = drains::wanted(context, cluster, &disruptions);
+    drains::keep_foreign(context, &mut drains, |name| cluster.is_leaving(name), outlook);
     reimage::roll(context, cluster, &mut drains, outlook);
     upkeep::update(context, cluster, &drains, outlook);
-    let mut is_settling = outlook::members(context, cluster, &drains, outlook);
+    let mut is_settling = outlook::members(context, cluster, &drains, &disruptions, outlook);
     is_settling |= reimage::explain(context, cluster, outlook);
     outlook.notes.extend(super::auth_domain::wait(context, cluster));
-    let mut orders = HeadOrders { drains, ..cluster.orders.clone() };
+
+    let on_trial = cluster.rollout.as_ref().filter(|rollout| rollout.phase != Phase::Waves);
+    let restoring = orders.canary.take().filter(|name| drains.contains_key(name));
+    orders.canary = on_trial.and_then(|rollout| rollout.canary.clone());
+    if cluster.refused.is_some() && orders.canary.is_none() {
+        orders.canary = restoring;
+    }
+    orders.drains = drains;
     checks::update(context, cluster, &mut orders, is_settling);
     outlook::conclude(context, cluster, &orders, is_settling, outlook);
     // Only what is stored decides this, so that agents reconnecting do not cause new orders.
@@ -77,115 +144,83 @@ fn roll_out(
     orders
 }
 
-fn stage(
+/// Moves towards what was asked for or, while that is known to fail, towards the last good config.
+fn aim(
     context: &Context,
     cluster: &mut ClusterPlan,
-    next: Blueprint,
     outlook: &mut ClusterOutlook,
-) {
+) -> Option<Disruptions> {
+    let mut step = blueprint::next(context, cluster, blueprint::Holds::Keep)?;
+    let has_failed = cluster.rollout.as_ref().is_some_and(|it| it.phase == Phase::Failed);
+    let is_retrying = cluster.staged.as_ref().is_some_and(|staged| !staged.restores)
+        || cluster.rollout.is_some() && !has_failed;
+    let refused = cluster.refused.as_ref().filter(|refused| {
+        has_failed
+            || !is_retrying && refused.aim == step.aim && context.world.now < refused.retry_at()
+    });
+    let restores = refused.is_some();
+    if let Some(refused) = refused {
+        outlook.wake_by(refused.retry_at());
+        let good = refused.fallback.as_ref().or(cluster.live.as_ref().map(|it| &it.blueprint))?;
+        step = blueprint::restored(context, cluster, good, step);
+    }
+    let issued =
+        Issued { generation: 0, blueprint: step.blueprint.into(), aim: step.aim, restores };
+    stage(context, cluster, issued, outlook);
+    Some(step.disruptions)
+}
+
+fn stage(context: &Context, cluster: &mut ClusterPlan, next: Issued, outlook: &mut ClusterOutlook) {
     let now = context.world.now;
+    let has_failed = cluster.rollout.as_ref().is_some_and(|it| it.phase == Phase::Failed);
     let issued = cluster.newest_issued().map(|issued| issued.blueprint.clone());
-    let is_changed = cluster.next.as_deref() != Some(&next);
-    if let Some(issued) = issued.clone().filter(|issued| **issued == next) {
-        (cluster.next, cluster.batch) = (Some(issued), None);
-        cluster.refused.take_if(|_| cluster.staged.is_none());
+    // Even an equal config must be issued anew, to end a failed rollout.
+    let is_due = has_failed && cluster.staged.is_none();
+    if let Some(issued) = issued.clone().filter(|issued| *issued == next.blueprint && !is_due) {
+        cluster.next = Some(issued);
+        cluster.batch = None;
+        if cluster.staged.is_none() && cluster.rollout.is_none() {
+            cluster.blocked = None;
+            cluster.refused.take_if(|_| !next.restores);
+        }
         return;
     }
-    let next = cluster.next.insert(Arc::new(next)).clone();
+    let is_changed = cluster.next.as_ref() != Some(&next.blueprint);
+    cluster.next = Some(next.blueprint.clone());
     let batch = cluster.batch.get_or_insert(Batch { opened: now, touched: now });
     if is_changed {
         batch.touched = now;
     }
 
-    let was_asked_for = issued.is_none_or(|issued| issued.revision != next.revision);
-    let due = match cluster.refused.as_ref().filter(|refused| refused.blueprint == next) {
-        Some(refused) => refused.at.plus_seconds(RETRY_REFUSED_SECONDS),
-        None if was_asked_for => now,
+    let was_asked_for = |issued: Arc<Blueprint>| {
+        issued.revision != next.blueprint.revision || !waves::are_needed(&issued, &next.blueprint)
+    };
+    let due = match &cluster.blocked {
+        Some(blocked) => blocked.at.plus_seconds(RETRY_BLOCKED_SECONDS),
+        None if next.restores || issued.is_none_or(was_asked_for) => now,
         None => (batch.touched.plus_seconds(BATCH_QUIET_SECONDS))
             .min(batch.opened.plus_seconds(BATCH_LONGEST_SECONDS)),
     };
     if now < due {
         outlook.wake_by(due);
-    } else if cluster.staged.is_none() {
-        cluster.refused.take_if(|refused| refused.blueprint.revision != next.revision);
-        cluster.staged = Some(Issued { generation: context.stamp, blueprint: next });
-        (cluster.batch, cluster.generation) = (None, context.stamp);
+    } else if is_head_free(context, cluster) && (cluster.rollout.is_none() || has_failed) {
+        let revision = next.blueprint.revision;
+        cluster.refused.take_if(|refused| !next.restores && refused.blueprint.revision != revision);
+        cluster.staged = Some(Issued { generation: context.stamp, ..next });
+        cluster.batch = None;
+        cluster.generation = context.stamp;
+        cluster.issued = context.stamp;
     }
 }
 
-pub(super) fn drain(
-    context: &Context,
-    cluster: &ClusterPlan,
-    node: &NodeName,
-    reason: &str,
-    for_change: bool,
-) -> Drain {
-    let since = cluster.orders.drains.get(node).map_or(context.stamp, |drain| drain.since);
-    Drain { reason: reason.to_owned(), since, for_change }
-}
-
-fn drains(
-    context: &Context,
-    cluster: &ClusterPlan,
-    disrupted: &BTreeMap<NodeName, &'static str>,
-) -> BTreeMap<NodeName, Drain> {
-    let mut drains = BTreeMap::new();
-    let issued = cluster.staged.iter().chain(&cluster.live);
-    let groups = issued.flat_map(|issued| &issued.blueprint.layout.groups);
-    for (name, _) in groups.flat_map(|group| &group.nodes) {
-        let node = context.world.nodes.get(name);
-        // A node that was drained for a change stays so until it runs the changed config.
-        let has_changed = cluster.staged.is_none()
-            && (cluster.live.as_ref().zip(node))
-                .is_some_and(|(live, node)| node.has_reached(&cluster.id, live.generation));
-        let unfinished = cluster.orders.drains.get(name).filter(|it| it.for_change && !has_changed);
-        let change = disrupted.get(name).copied().or(unfinished.map(|it| it.reason.as_str()));
-        let fault = cluster.faults.get(name).filter(|it| it.draining).map(|it| it.reason.as_str());
-        let by_admin = node.and_then(|node| node.drained_by_admin.as_deref());
-        if let Some(reason) = by_admin.or(fault).or(change) {
-            drains.insert(name.clone(), drain(context, cluster, name, reason, change.is_some()));
-        }
+/// Whether the head has acted on all that it was given. Until it has said what it holds, that may
+/// be newer than anything in the store.
+fn is_head_free(context: &Context, cluster: &ClusterPlan) -> bool {
+    let Some(head) = cluster.head().and_then(|head| context.world.nodes.get(head)) else {
+        return false;
+    };
+    match cluster.newest_issued() {
+        Some(issued) => head.has_heard(&cluster.id, issued.generation),
+        None => head.is_clean() || head.has_heard(&cluster.id, 0),
     }
-    drains
-}
-
-/// Drains a deleted cluster, and lets all its members go once no job is left.
-fn wind_down(
-    context: &Context,
-    cluster: &mut ClusterPlan,
-    deletion: Deletion,
-    outlook: &mut ClusterOutlook,
-) -> HeadOrders {
-    let nodes = cluster.newest_issued().map(|it| it.blueprint.compute_nodes()).unwrap_or_default();
-    let drains: BTreeMap<_, _> = (nodes.keys())
-        .map(|&name| {
-            (name.clone(), drain(context, cluster, name, "the cluster is being deleted", true))
-        })
-        .collect();
-    let grace_ends = deletion.asked.plus_seconds(CANCEL_GRACE_SECONDS);
-    let gives_up =
-        deletion.force && (context.report().is_none() || context.world.now >= grace_ends);
-    let is_empty = cluster.staged.is_none()
-        && drains.keys().all(|name| blueprint::is_clear(context, cluster, name));
-
-    if !may_have_jobs(context, cluster) || is_empty || gives_up {
-        (cluster.next, cluster.staged, cluster.live) = (None, None, None);
-        cluster.members.values_mut().for_each(|member| member.leaving = true);
-        outlook::deleting(context, true, outlook);
-        return HeadOrders::default();
-    }
-    if deletion.force {
-        outlook.wake_by(grace_ends);
-    }
-    outlook::deleting(context, false, outlook);
-    HeadOrders { drains, cancel_jobs: deletion.force, watch_closely: true, ..HeadOrders::default() }
-}
-
-/// Silence proves nothing: a head may have started Slurm and then lost its stream.
-fn may_have_jobs(context: &Context, cluster: &ClusterPlan) -> bool {
-    let Some(issued) = cluster.newest_issued() else { return false };
-    let head_computes = issued.blueprint.compute_nodes().contains_key(&issued.blueprint.head.0);
-    let never_started = !cluster.has_run
-        && context.world.reports.get(context.name).is_some_and(|report| report.error.is_some());
-    (cluster.live.is_some() || head_computes) && !never_started
 }

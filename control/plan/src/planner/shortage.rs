@@ -43,6 +43,7 @@ pub fn explain(
                 continue;
             }
             _ if !demand.fits(node) => continue,
+            _ if plan.orphans.contains_key(name) => "orphaned".to_owned(),
             (Some(owner), _) => held_by(context, owner),
             _ if plan.releasing.contains_key(name) => "being released".to_owned(),
             _ if context.deployment.replacing.contains(name) => "replaced".to_owned(),

@@ -107,6 +107,10 @@ pub fn addresses_left(
             members.keys().filter(|name| !it.site.addresses.contains_key(name)).count()
         })
         .sum();
+    // The store does not know which addresses an orphan has.
+    if !plan.orphans.is_empty() {
+        return Some(-(promised as i64));
+    }
     let taken = taken(plan, network);
     let free = tenant(context, network)?.free(&taken).take(context.world.nodes.len()).count();
     Some(free as i64 - promised as i64)
@@ -119,6 +123,10 @@ pub fn lacks_addresses(
 ) -> Option<String> {
     let left = addresses_left(context, plan, members).filter(|left| *left < 0)?;
     let network = context.deployment.profile.network.as_ref()?;
+    if !plan.orphans.is_empty() {
+        let why = format!("gets no address on {network} while orphaned nodes may be using it");
+        return Some(format!("{why}: adopt or release them"));
+    }
     Some(format!("the network {network} has too few free addresses: it needs {} more", -left))
 }
 

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{ClusterOutlook, ClusterPlan, Context, Drain, Member, blueprint::is_clear};
+use super::{ClusterOutlook, ClusterPlan, Context, Drain, Harm, Member, evidence::under_drain};
 use crate::{
     inventory::{Node, Severity},
     names::NodeName,
@@ -84,7 +84,8 @@ pub(super) fn update(
     drains: &BTreeMap<NodeName, Drain>,
     outlook: &mut ClusterOutlook,
 ) {
-    outlook.idle = drains.keys().filter(|name| is_clear(context, cluster, name)).cloned().collect();
+    let is_idle = |name: &&NodeName| under_drain(context, cluster, Harm::Redefine(name)).is_clear();
+    outlook.idle = drains.keys().filter(is_idle).cloned().collect();
 
     // A fault is remembered for a while after it clears, and so is its one reboot.
     cluster.reboots.retain(|name, _| cluster.faults.contains_key(name));
@@ -112,5 +113,6 @@ fn may_reboot(context: &Context, cluster: &ClusterPlan, name: &NodeName, node: &
         && node.host.as_ref().is_some_and(|host| host.managed)
         && cluster.members.get(name).is_some_and(|member| member.role == Role::Compute)
         && node.drained_by_admin.is_none()
-        && in_slurm.is_some_and(|state| state.reason.starts_with("muster: "))
+        && in_slurm.is_some_and(|state| state.is_drained_by_order())
+        && under_drain(context, cluster, Harm::Reboot(name)).is_clear()
 }

@@ -57,6 +57,7 @@ pub fn to_power_on(
     let machines = world.intent.resources.machines.values();
     let (known, unknown): (Vec<_>, Vec<_>) = machines
         .filter(|it| it.bmc.is_some() && is_down(&it.name) && !unusable.contains(&it.name))
+        .filter(|it| !current.orphans.contains_key(&it.name))
         .partition(|it| world.nodes.contains_key(&it.name));
 
     let mut needs = BTreeMap::new();

@@ -60,14 +60,14 @@ impl ExtraFile {
 }
 
 /// Text, or `{ secret: NAME }`.
-#[derive(Debug, Clone, PartialEq, Serialize, JsonSchema)]
+#[derive(Debug, Clone, PartialEq, Hash, Serialize, JsonSchema)]
 #[serde(untagged)]
 pub enum FileContent {
     Text(String),
     Secret(SecretReference),
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, PartialEq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct SecretReference {
     /// Its name, as given to `muster secret set`.

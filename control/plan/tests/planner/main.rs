@@ -1,7 +1,11 @@
 //! The planner against a simulated site: set scenes, and seeded random histories.
 
+mod agent;
 mod histories;
+mod oracle;
+mod safety;
 mod site;
+mod slurm;
 
 use std::sync::Arc;
 
@@ -29,6 +33,8 @@ fn site() -> Site {
     (1..=3).for_each(|n| site.add(&format!("c{n}"), Hardware::new(2, 24, 1, Mebibytes(192_000))));
     (1..=6).for_each(|n| site.add(&format!("g{n}"), gpu_node(4)));
     site.apply(&SKUS).unwrap();
+    site.apply(&[&format!("{{ kind: Project, name: lab, quotas: {{ gpu: {} }} }}", oracle::QUOTA)])
+        .unwrap();
     site
 }
 
@@ -37,8 +43,9 @@ fn revise(site: &mut Site, cluster: &str, keys: &str) -> bool {
     let profile = format!("{{ kind: Profile, name: {cluster}, {keys} }}");
     site.apply(&[&profile]).unwrap();
     let version = site.intent.profile(&name(cluster), None).unwrap().0;
+    let project = if cluster == "b" { "project: lab," } else { "" };
     let spec = format!(
-        "{{ kind: Cluster, name: {cluster}, profile: {cluster}, profile_version: {version} }}"
+        "{{ kind: Cluster, {project} name: {cluster}, profile: {cluster}, profile_version: {version} }}"
     );
     site.apply(&[&spec]).is_ok()
 }
@@ -48,14 +55,19 @@ fn settled(site: &mut Site, keys: &str) {
     site.settle();
 }
 
-fn set_fault(site: &mut Site, node: &NodeName, is_sick: bool) {
-    let (check, message) = ("xid".to_owned(), "Xid 79".to_owned());
-    let fault = Condition { severity: Severity::Fault, check, message, reboot_mends: false };
-    site.nodes.get_mut(node).unwrap().conditions = Vec::from_iter(is_sick.then_some(fault));
+/// `check` names the check that fails, if any does.
+fn set_fault(site: &mut Site, node: &NodeName, check: Option<&str>) {
+    let fault = check.map(|check| Condition {
+        severity: Severity::Fault,
+        check: check.to_owned(),
+        message: format!("{check} failed"),
+        reboot_mends: check == "xid",
+    });
+    site.nodes.get_mut(node).unwrap().conditions = Vec::from_iter(fault);
 }
 
 fn drained(site: &mut Site) -> String {
-    muster_hostlist::fold(site.head("a").orders.drains.keys())
+    muster_hostlist::fold(site.slurm("a").drains.keys())
 }
 
 #[test]
@@ -81,13 +93,13 @@ fn editing_a_sku_evicts_nothing() {
 fn scaling_down_takes_idle_nodes_first_and_then_names_the_job() {
     let mut site = site();
     settled(&mut site, "pools: { gpu: { sku: gpu, count: 4 } }");
-    assert!(site.submit(&name("g3")) && site.submit(&name("g4")));
+    assert!(site.start(&name("g3"), None) && site.start(&name("g4"), None));
     settled(&mut site, "pools: { gpu: { sku: gpu, count: 1 } }");
     assert_eq!((site.state("a"), site.members("a")), ("updating".into(), "g[3-4],vm1".into()));
     let waits = &site.outlook.clusters[&name("a")].members;
     assert!(waits.values().any(|wait| wait.contains("waits for job on-g")), "{waits:?}");
 
-    site.head("a").jobs.clear();
+    site.slurm("a").jobs.clear();
     site.settle();
     assert_eq!(
         (site.state("a"), site.plan.clusters[&name("a")].members.len()),
@@ -100,8 +112,11 @@ fn a_refused_config_leaves_the_old_one_running() {
     let mut site = site();
     let good = "pools: { gpu: { sku: gpu, count: 1 } }";
     settled(&mut site, good);
-    settled(&mut site, &format!("{good}, slurm: {{ settings: {{ {}: x }} }}", site::BAD_SETTING));
-    assert_eq!((site.state("a"), site.head("a").restarts), ("failed".into(), 0));
+    settled(
+        &mut site,
+        &format!("{good}, slurm: {{ settings: {{ {}: x }} }}", agent::BAD_FOR_SLURMCTLD),
+    );
+    assert_eq!((site.state("a"), site.slurm("a").restarts), ("failed".into(), 0));
     settled(&mut site, good);
     assert_eq!(site.state("a"), "ready");
 }
@@ -110,10 +125,8 @@ fn a_refused_config_leaves_the_old_one_running() {
 fn a_lost_gpu_drains_and_keeps_its_line_until_accepted() {
     let mut site = site();
     settled(&mut site, "pools: { gpu: { sku: gpu, count: 1 } }");
-    let gres = |site: &mut Site| {
-        site.head("a").config.as_ref().unwrap().layout.groups[0].definition.gres()
-    };
-    assert!(site.submit(&name("g1")));
+    let gres = |site: &mut Site| site.slurm("a").config.layout.groups[0].definition.gres();
+    assert!(site.start(&name("g1"), None));
     let node = site.nodes.get_mut(&name("g1")).unwrap();
     node.observed = Arc::new(gpu_node(3));
     node.drift = node.hardware().differences(&node.observed);
@@ -124,7 +137,7 @@ fn a_lost_gpu_drains_and_keeps_its_line_until_accepted() {
     (node.accepted, node.drift) = (Some(node.observed.clone()), Vec::new());
     site.settle();
     assert_eq!(gres(&mut site), "gpu:h100:4", "a job still runs there");
-    site.head("a").jobs.clear();
+    site.slurm("a").jobs.clear();
     site.settle();
     assert_eq!((drained(&mut site), gres(&mut site)), (String::new(), "gpu:h100:3".into()));
 }
@@ -134,13 +147,13 @@ fn the_breaker_caps_drains_and_a_relapse_is_held_longer() {
     let mut site = site();
     let health = "health: { max_drained_percent: 34, resume_after_seconds: 30 }";
     settled(&mut site, &format!("{health}, pools: {{ gpu: {{ sku: gpu, count: 6 }} }}"));
-    let set_faults = |site: &mut Site, nodes: &[&str], is_sick| {
-        nodes.iter().for_each(|node| set_fault(site, &name(node), is_sick));
+    let set_faults = |site: &mut Site, nodes: &[&str], is_sick: bool| {
+        nodes.iter().for_each(|node| set_fault(site, &name(node), is_sick.then_some("script")));
         site.settle();
     };
     set_faults(&mut site, &["g1", "g2", "g3"], true);
     assert_eq!(drained(&mut site), "g[1-2]");
-    assert_eq!(site.outlook.clusters[&name("a")].past_breaker, [name::<NodeName>("g3")]);
+    assert_eq!(muster_hostlist::fold(site.outlook.clusters[&name("a")].past_breaker.keys()), "g3");
     // Each settling takes 40 s.
     set_faults(&mut site, &["g1", "g2", "g3"], false);
     assert_eq!(drained(&mut site), "");
@@ -158,10 +171,9 @@ fn a_burst_of_new_nodes_costs_few_restarts() {
     for number in 7..=150 {
         site.add(&format!("g{number}"), gpu_node(4));
         site.now.0 += 200;
-        site.replan();
-        site.catch_up(&name("vm1"));
+        site.round();
     }
     site.settle();
     assert_eq!((site.state("a"), site.members("a")), ("ready".into(), "g[1-150],vm1".into()));
-    assert!(site.head("a").restarts <= 3, "{} restarts", site.head("a").restarts);
+    assert!(site.slurm("a").restarts <= 3, "{} restarts", site.slurm("a").restarts);
 }

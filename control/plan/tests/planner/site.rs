@@ -1,30 +1,33 @@
-//! A site in miniature: machines, heads and jobs that move one small step at a time, so that any
-//! order of events can be tried. It knows what kills a job, and panics if a plan does it.
+//! A site in miniature: a control plane, agents and Slurms that move one small step at a time, so
+//! that any order of events can be tried. The plan and the assignments come from the real code.
 
-use std::{
-    collections::{BTreeMap, BTreeSet, HashMap},
-    sync::Arc,
-};
+use std::{collections::BTreeMap, sync::Arc};
 
+use muster_hostlist::fold;
 use muster_plan::{
     hardware::Hardware,
     intent::{Intent, Refusal, Stamp},
-    inventory::{self, CheckResult, Host, Inventory, Node, Progress, Report, SlurmNode},
-    names::{Name, NodeName, PartitionName},
-    planner::{self, Blueprint, HeadOrders, Outlook, Plan, World},
+    inventory::{Holding, Host, Inventory, Node, Progress},
+    names::{Name, NodeName},
+    planner::{self, Assignments, ClusterRecord, Outlook, Plan, World},
+    report::{CheckResult, Report},
     resources::Resource,
     slurm::HostPaths,
     units::Timestamp,
 };
 
-/// A head's agent and its slurmctld.
-#[derive(Default)]
-pub struct Head {
-    generation: u64,
-    pub config: Option<Arc<Blueprint>>,
-    pub orders: HeadOrders,
-    pub jobs: Vec<(NodeName, PartitionName)>,
-    pub restarts: u32,
+use crate::{
+    agent::{Agent, BAD_FOR_JOBS, Config, News, Order, Slurms, has_setting},
+    oracle::Oracle,
+    slurm::{Drainer, Job, Slurm},
+};
+
+/// A fault that Muster once had, put back where it sat, to show that the oracle finds it.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Relapse {
+    AbsenceWipes,
+    SilenceIsClear,
+    HeardIsApplied,
 }
 
 #[derive(Default)]
@@ -34,18 +37,24 @@ pub struct Site {
     pub reports: BTreeMap<Name, Report>,
     pub plan: Plan,
     pub outlook: Outlook,
-    pub heads: BTreeMap<Name, Head>,
     pub now: Timestamp,
-    /// The cluster whose secrets each machine holds.
-    holds: HashMap<NodeName, String>,
+    /// What each session was last sent, by its generation and kind.
+    sent: BTreeMap<NodeName, (u64, u8)>,
+
+    pub agents: BTreeMap<NodeName, Agent>,
+    pub slurms: Slurms,
+    /// Orders events more finely than `now`.
+    pub tick: u64,
+    pub oracle: Oracle,
+    pub relapse: Option<Relapse>,
+    /// Planning three times over costs too much to do always.
+    pub skips_replanning: bool,
+    pub is_traced: bool,
 }
 
 pub fn name<T: std::str::FromStr<Err: std::fmt::Debug>>(text: &str) -> T {
     text.parse().unwrap()
 }
-
-/// A config with this setting fails the head's trial.
-pub const BAD_SETTING: &str = "NoSuchKey";
 
 impl Site {
     pub fn add(&mut self, node: &str, hardware: Hardware) {
@@ -61,6 +70,9 @@ impl Site {
             ..Node::default()
         };
         self.nodes.insert(name(node), machine);
+        let mut agent = Agent::default();
+        agent.is_connected = true;
+        self.agents.insert(name(node), agent);
     }
 
     /// Each text is one resource.
@@ -77,157 +89,303 @@ impl Site {
         Stamp { by: "test".to_owned(), at: self.now }
     }
 
-    pub fn replan(&mut self) {
+    pub fn next_tick(&mut self) -> u64 {
+        self.tick += 1;
+        self.tick
+    }
+
+    pub fn world(&self) -> World<'_> {
+        static NO_IMAGES: muster_plan::boot::Images = BTreeMap::new();
         let Self { intent, nodes, reports, now, .. } = self;
-        let world = World { intent, nodes, reports, images: &BTreeMap::new(), now: *now };
-        let (plan, outlook) = planner::plan(world, &self.plan);
-        assert!(plan == planner::plan(world, &self.plan).0, "planning is not deterministic");
-        let again = planner::plan(world, &plan).0;
-        assert!(plan == again, "planning twice changed the plan");
-        let mut seen = BTreeSet::from_iter(plan.releasing.keys());
-        let mut members = plan.clusters.values().flat_map(|cluster| cluster.members.keys());
-        assert!(members.all(|node| seen.insert(node)), "a machine is in two places");
-        (self.plan, self.outlook) = (plan, outlook);
-
-        for (name, _) in self.outlook.clusters.iter().filter(|(_, cluster)| cluster.is_gone) {
-            let head = self.heads.remove(name).unwrap_or_default();
-            assert!(head.jobs.is_empty(), "{name} was deleted under {:?}", head.jobs);
-            self.intent.deployments.remove(name);
-            self.reports.remove(name);
-        }
+        World { intent, nodes, reports, images: &NO_IMAGES, now: *now }
     }
 
-    /// The node acts on its newest assignment.
-    pub fn catch_up(&mut self, node: &NodeName) {
-        if self.nodes[node].progress.is_none() {
-            return;
+    pub fn replan(&mut self) {
+        self.next_tick();
+        // As on a real server, generations cannot run ahead of the clock for long.
+        self.now.0 += 10;
+        if self.relapse == Some(Relapse::SilenceIsClear) {
+            for (name, cluster) in self.plan.clusters.iter().filter(|(_, it)| it.live.is_some()) {
+                let empty = || Report { generation: cluster.generation, ..Report::default() };
+                self.reports.entry(name.clone()).or_insert_with(empty);
+            }
         }
-        let mut progress = Progress { generation: self.plan.generation, ..Progress::default() };
+        let (plan, outlook) = planner::plan(self.world(), &self.plan);
+        if !self.skips_replanning {
+            assert!(
+                plan == planner::plan(self.world(), &self.plan).0,
+                "planning is not deterministic"
+            );
+            let again = planner::plan(self.world(), &plan).0;
+            assert!(plan == again, "planning twice changed the plan:\n{plan:#?}\n{again:#?}");
+        }
+        let old = std::mem::replace(&mut self.plan, plan);
+        self.outlook = outlook;
+        if self.is_traced {
+            self.trace();
+        }
+        self.check_plan(&old);
+
+        for (name, cluster) in &self.outlook.clusters {
+            for (node, reason) in &cluster.drains_to_keep {
+                self.nodes.get_mut(node).unwrap().drained_by_admin = Some(reason.clone());
+            }
+            if cluster.is_gone {
+                self.intent.deployments.remove(name);
+                self.reports.remove(name);
+            }
+        }
+        if self.outlook.clusters.values().any(|cluster| cluster.is_gone) {
+            return self.replan();
+        }
+        self.publish();
+    }
+
+    fn trace(&self) {
+        let brief = |issued: &Option<planner::Issued>| {
+            issued.as_ref().map_or(String::new(), |issued| {
+                let groups = issued.blueprint.layout.groups.iter().map(|group| {
+                    let nodes = fold(group.nodes.iter().map(|(name, _)| name));
+                    format!(" {nodes}={}", group.definition.gres())
+                });
+                format!("{}{}", issued.generation, groups.collect::<String>())
+            })
+        };
         for (name, cluster) in &self.plan.clusters {
-            let is_head = cluster.head() == Some(node);
-            let issued = if is_head { cluster.newest_issued() } else { cluster.live.as_ref() };
-            let is_named = |it: &&planner::Issued| it.blueprint.hosts().any(|host| host.0 == *node);
-            let Some(issued) = issued.filter(is_named) else { continue };
-            progress.generation = if is_head { cluster.generation } else { issued.generation };
-            progress.cluster_id = Some(cluster.id.clone());
-            if is_head {
-                let head = self.heads.entry(name.clone()).or_default();
-                progress.config_error = head.take(&issued.blueprint).err();
-                (head.generation, head.orders) = (cluster.generation, cluster.orders.clone());
-            }
+            let outlook = &self.outlook.clusters[name];
+            println!(
+                "{name} {} on {} live({}) staged({}) {:?} drains {} {:?} releasing {} orphans {}",
+                outlook.state,
+                fold(cluster.members.keys()),
+                brief(&cluster.live),
+                brief(&cluster.staged),
+                cluster.rollout.as_ref().map(|rollout| rollout.phase),
+                fold(cluster.orders.drains.keys()),
+                outlook.waits,
+                fold(self.plan.releasing.keys()),
+                fold(self.plan.orphans.keys()),
+            );
         }
-        match progress.cluster_id.clone() {
-            Some(id) => {
-                let before = self.holds.insert(node.clone(), id.clone());
-                assert!(before.is_none_or(|it| it == id), "{node} changed clusters uncleaned");
-            }
-            None => {
-                self.holds.remove(node);
-                let mut jobs = self.heads.values().flat_map(|head| &head.jobs);
-                assert!(!jobs.any(|job| job.0 == *node), "{node} was released under a job");
-            }
-        }
-        self.nodes.get_mut(node).unwrap().progress = Some(progress);
     }
 
-    pub fn set_connected(&mut self, node: &NodeName, connected: bool) {
-        self.nodes.get_mut(node).unwrap().progress = connected.then(Progress::default);
-        self.reports.retain(|name, _| self.plan.clusters[name].head() != Some(node));
+    fn publish(&mut self) {
+        let assignments = Assignments::of(&self.plan);
+        for (name, node) in &self.nodes {
+            let mut order = assignments.order(name, node);
+            if let (planner::Order::Silence, Some(_), Some(Relapse::AbsenceWipes)) =
+                (&order, self.plan.orphans.get(name), self.relapse)
+            {
+                order = planner::Order::Free;
+            }
+            let basis = match &order {
+                planner::Order::Silence => continue,
+                planner::Order::Free => {
+                    (self.plan.releasing.get(name).map_or(0, |it| it.generation), 0)
+                }
+                planner::Order::Release { generation, .. } => (*generation, 1),
+                planner::Order::Member(seat) => (seat.generation, 2),
+            };
+            if self.sent.insert(name.clone(), basis) == Some(basis) {
+                continue;
+            }
+            let (generation, order) = match order {
+                planner::Order::Release { cluster_id, generation, force } => {
+                    (generation, Order::Release { id: cluster_id.to_owned(), force })
+                }
+                planner::Order::Member(seat) => {
+                    let blueprint = seat.issued.blueprint.clone();
+                    let record =
+                        || ClusterRecord::of(&self.intent, seat.name, seat.cluster, &blueprint);
+                    let config = Config {
+                        cluster: seat.name.clone(),
+                        id: seat.cluster.id.clone(),
+                        generation: seat.issued.generation,
+                        record: seat.head_orders.map(|_| record().unwrap()),
+                        blueprint,
+                    };
+                    (seat.generation, Order::Member(config.into(), seat.head_orders.cloned()))
+                }
+                _ => (self.plan.generation, Order::Free),
+            };
+            self.check_order(name, &order);
+            self.agents.get_mut(name).unwrap().inbox = Some((generation, order));
+        }
     }
 
-    pub fn report(&mut self, cluster: &Name) {
-        let is_connected = |node| self.nodes[node].progress.is_some();
-        let (Some(head), Some(plan)) = (self.heads.get(cluster), self.plan.clusters.get(cluster))
-        else {
+    /// The agent acts on its newest assignment, and says so.
+    pub fn act(&mut self, node: &NodeName) {
+        let agent = self.agents.get_mut(node).unwrap();
+        agent.act(node, &mut self.slurms);
+        let mut status = agent.status(node);
+        if self.relapse == Some(Relapse::HeardIsApplied) && status.config_error.is_none() {
+            status.slurmctld = status.generation;
+        }
+        if agent.is_connected {
+            agent.outbox.push_back(News::Status(status));
+        }
+    }
+
+    /// A head carries out its orders and reads Slurm. Any other node with a broken GPU drains itself.
+    pub fn visit_slurm(&mut self, node: &NodeName) {
+        let agent = &self.agents[node];
+        let Some(config) = &agent.accepted else { return };
+        let Some(slurm) = self.slurms.get_mut(&config.id) else { return };
+        if slurm.answers
+            && self.nodes[node].broken_gpu().is_some()
+            && slurm.config.compute_nodes().contains_key(node)
+        {
+            slurm.drains.entry(node.clone()).or_insert(Drainer::Agent);
+        }
+        if config.record.is_none() {
             return;
+        }
+        let orders = agent.head_orders();
+        if let Some((_, orders)) = orders.filter(|_| slurm.answers) {
+            slurm.obey(orders);
+        }
+        let mut report = slurm.report(|node| self.agents[node].runs_slurmd(node));
+        if let Some((generation, orders)) = orders {
+            let canary = orders.canary.as_ref().and_then(|it| self.agents[it].running.as_ref());
+            let fails = canary.is_some_and(|config| has_setting(&config.blueprint, BAD_FOR_JOBS));
+            let error = fails.then(|| "the prolog failed".to_owned());
+            report.generation = generation;
+            report.checks =
+                Some(CheckResult { round: orders.check_round, error, output: String::new() });
+        }
+        let agent = self.agents.get_mut(node).unwrap();
+        if agent.is_connected {
+            agent.outbox.push_back(News::Slurm(report.into()));
+        }
+    }
+
+    /// The control plane hears the node's oldest message. Returns whether there was one.
+    pub fn hear(&mut self, node: &NodeName) -> bool {
+        let Some(news) = self.agents.get_mut(node).unwrap().outbox.pop_front() else {
+            return false;
         };
-        let Some(config) = head.config.as_ref().filter(|_| plan.head().is_some_and(is_connected))
-        else {
-            return;
-        };
-        let nodes = config.compute_nodes().into_keys().map(|node| {
-            let jobs = (0..head.jobs.len()).filter(|at| head.jobs[*at].0 == *node).collect();
-            let drained = head.orders.drains.contains_key(node);
-            (node.clone(), SlurmNode { drained, up: true, jobs, ..SlurmNode::default() })
+        match news {
+            News::Status(progress) => {
+                if progress.holding == Holding::Nothing {
+                    self.forget_reports_of(node);
+                }
+                self.nodes.get_mut(node).unwrap().progress = Some(progress);
+            }
+            News::Slurm(report) => {
+                let id = self.nodes[node].held().map(|held| &held.id);
+                let mut clusters = self.plan.clusters.iter();
+                if let Some((name, _)) =
+                    clusters.find(|(_, it)| it.head() == Some(node) && Some(&it.id) == id)
+                {
+                    self.reports.insert(name.clone(), *report);
+                }
+            }
+        }
+        true
+    }
+
+    fn forget_reports_of(&mut self, node: &NodeName) {
+        self.reports.retain(|name, _| {
+            self.plan.clusters.get(name).is_some_and(|it| it.head() != Some(node))
         });
-        let jobs = head.jobs.iter().map(|(node, partition)| inventory::Job {
-            id: format!("on-{node}"),
-            user: "someone".to_owned(),
-            partition: partition.to_string(),
-        });
-        let report = Report {
-            generation: head.generation,
-            nodes: nodes.collect(),
-            jobs: jobs.collect(),
-            checks: Some(CheckResult { round: head.orders.check_round, ..CheckResult::default() }),
-            ..Report::default()
-        };
-        self.reports.insert(cluster.clone(), report);
+    }
+
+    /// All that one node can do by itself, with nothing late.
+    pub fn catch_up(&mut self, node: &NodeName) {
+        self.act(node);
+        self.visit_slurm(node);
+        while self.hear(node) {}
+    }
+
+    /// Ends the node's stream with all that is on its way, and perhaps opens another.
+    pub fn set_connected(&mut self, node: &NodeName, is_connected: bool) {
+        let agent = self.agents.get_mut(node).unwrap();
+        agent.is_connected = is_connected;
+        agent.inbox = None;
+        agent.outbox = is_connected.then(|| News::Status(agent.status(node))).into_iter().collect();
+        let unheard = Progress { holding: Holding::Unknown, ..Progress::default() };
+        self.nodes.get_mut(node).unwrap().progress = is_connected.then_some(unheard);
+        self.sent.remove(node);
+        self.forget_reports_of(node);
+    }
+
+    pub fn names(&self) -> Vec<NodeName> {
+        self.nodes.keys().cloned().collect()
+    }
+
+    /// The running Slurm that the node is a host of, and its id.
+    pub fn slurm_at(&mut self, node: &NodeName) -> Option<(String, &mut Slurm)> {
+        let id = self.agents[node].running.as_ref()?.id.clone();
+        let slurm = self.slurms.get_mut(&id)?;
+        let is_host = slurm.config.hosts().any(|(host, _)| host == node);
+        is_host.then_some((id, slurm))
+    }
+
+    /// A job for the node's first open partition, not yet in the queue.
+    pub fn job_for(&mut self, node: &NodeName) -> Option<Job> {
+        let since = self.next_tick();
+        let config = &self.slurm_at(node)?.1.config;
+        let (group, _) = *config.compute_nodes().get(node)?;
+        let open = config.layout.partitions.iter().filter(|partition| !partition.retired);
+        let partition =
+            open.map(|it| it.name.clone()).find(|name| group.partitions.contains(name))?;
+        Some(Job { since, partition, node: None, named: None, client: None, feature: None })
     }
 
     /// Starts a job there if Slurm would.
-    pub fn submit(&mut self, node: &NodeName) -> bool {
-        self.heads.iter_mut().any(|(cluster, head)| {
-            // A node runs no slurmd before it has the cluster's files.
-            let is_member = self.holds.get(node) == Some(&self.plan.clusters[cluster].id);
-            let Some(config) = head.config.as_ref().filter(|_| is_member) else { return false };
-            let is_open = |name: &&PartitionName| {
-                config.layout.partitions.iter().any(|it| it.name == **name && !it.retired)
-            };
-            let group = config.compute_nodes().get(node).map(|(group, _)| *group);
-            let partition = group.and_then(|group| group.partitions.iter().find(is_open));
-            let partition = partition.filter(|_| !head.orders.drains.contains_key(node));
-            partition.map(|it| head.jobs.push((node.clone(), it.clone()))).is_some()
-        })
+    pub fn start(&mut self, node: &NodeName, client: Option<NodeName>) -> bool {
+        let Some(job) = self.job_for(node).filter(|_| self.agents[node].runs_slurmd(node)) else {
+            return false;
+        };
+        let (id, slurm) = self.slurm_at(node).expect("it has a partition");
+        if slurm.drains.contains_key(node) {
+            return false;
+        }
+        slurm.jobs.push(Job { node: Some(node.clone()), client, ..job });
+        self.check_start(&id, node);
+        true
     }
 
-    /// Lets everything that can happen by itself happen.
+    /// One plan, and all that follows from it at once.
+    pub fn round(&mut self) {
+        self.replan();
+        self.names().iter().for_each(|node| self.catch_up(node));
+    }
+
+    /// Lets 40 s pass, and everything happen that can by itself.
     pub fn settle(&mut self) {
         for _ in 0..20 {
-            self.replan();
-            for node in Vec::from_iter(self.nodes.keys().cloned()) {
-                self.catch_up(&node);
-            }
-            for cluster in Vec::from_iter(self.heads.keys().cloned()) {
-                self.report(&cluster);
-            }
+            self.round();
             self.now = self.now.plus_seconds(2);
         }
         self.replan();
     }
 
+    /// As `muster cluster adopt` does, if that node is an orphaned head.
+    pub fn adopt(&mut self, head: &NodeName) -> Result<(), String> {
+        let agent = &self.agents[head];
+        let config = agent.running.as_ref().filter(|_| agent.is_connected);
+        let is_said =
+            |config: &&Config| self.plan.orphans.get(head).is_some_and(|it| it.id == config.id);
+        let record = config.filter(is_said).and_then(|it| it.record.clone()).ok_or("no record")?;
+        let (mut intent, mut plan) = (self.intent.clone(), self.plan.clone());
+        intent.adopt(&record.declaration, &self.stamp()).map_err(|why| why.to_string())?;
+        plan.adopt(&intent, &record, self.now)?;
+        self.intent = intent;
+        self.plan = plan;
+        self.oracle.gpu_nodes_held = usize::MAX;
+        self.replan();
+        Ok(())
+    }
+
     pub fn members(&self, cluster: &str) -> String {
-        muster_hostlist::fold(self.plan.clusters[&name::<Name>(cluster)].members.keys())
+        fold(self.plan.clusters[&name::<Name>(cluster)].members.keys())
     }
 
     pub fn state(&self, cluster: &str) -> String {
         self.outlook.clusters[&name::<Name>(cluster)].state.to_string()
     }
 
-    pub fn head(&mut self, cluster: &str) -> &mut Head {
-        self.heads.get_mut(&name::<Name>(cluster)).unwrap()
-    }
-}
-
-impl Head {
-    fn take(&mut self, new: &Arc<Blueprint>) -> Result<(), String> {
-        if new.layout.settings.keys().any(|key| &**key == BAD_SETTING) {
-            return Err("unknown key".to_owned());
-        }
-        let Some(old) = self.config.replace(new.clone()) else { return Ok(()) };
-        self.restarts += u32::from(old.layout != new.layout);
-        let (before, after) = (old.compute_nodes(), new.compute_nodes());
-        for (node, partition) in &self.jobs {
-            let (group, _) = after.get(node).unwrap_or_else(|| panic!("busy {node} was removed"));
-            let (was, is) = (&before[node].0.definition, &group.definition);
-            assert!(was.shape == is.shape && was.gres() == is.gres(), "busy {node} was redefined");
-            assert!(group.partitions.contains(partition), "busy {node} left {partition}");
-            assert!(
-                new.layout.partitions.iter().any(|it| it.name == *partition),
-                "{partition} is gone"
-            );
-            assert_eq!(old.layout.foundation, new.layout.foundation, "ports changed under a job");
-        }
-        Ok(())
+    pub fn slurm(&mut self, cluster: &str) -> &mut Slurm {
+        self.slurms.values_mut().find(|slurm| *slurm.config.layout.cluster == *cluster).unwrap()
     }
 }

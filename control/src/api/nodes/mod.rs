@@ -143,6 +143,13 @@ pub fn label(state: &mut State, caller: &Caller, request: LabelNodesRequest) -> 
 pub fn remove(state: &mut State, caller: &Caller, request: RemoveNodesRequest) -> Result<Done> {
     let nodes = state.nodes_named(&request.nodes)?;
     for name in nodes.iter().filter(|_| !request.force) {
+        if let Some(held) = state.plan.orphans.get(name) {
+            let cluster = &held.cluster;
+            return Err(Error::Conflict(format!(
+                "{name} is an orphan of {cluster}, and would keep its secrets: `muster cluster \
+                 release {cluster}` first, or use --force"
+            )));
+        }
         let Some((cluster, _, member)) = state.membership(name) else { continue };
         return Err(Error::Conflict(match member.role {
             Role::Head => format!(

@@ -17,7 +17,7 @@ use crate::{
 };
 
 pub const HEALTHS: [&str; 6] = ["ok", "warning", "not_ready", "fault", "drained", "offline"];
-const STATES: [&str; 5] = ["pending", "free", "allocated", "leaving", "releasing"];
+const STATES: [&str; 6] = ["pending", "free", "allocated", "leaving", "releasing", "orphaned"];
 
 /// A misspelt filter must not look like an empty fleet.
 fn check_filter<'a>(
@@ -37,7 +37,9 @@ pub fn list(state: &State, _: &Caller, filter: ListNodesRequest) -> Result<NodeL
     check_filter("health", &filter.health, HEALTHS.into_iter())?;
     check_filter("state", &filter.state, STATES.into_iter())?;
     check_filter("SKU", &filter.sku, state.intent.resources.skus.keys().map(String::as_str))?;
-    check_filter("cluster", &filter.cluster, state.intent.deployments.keys().map(|it| &**it))?;
+    let orphaned = state.plan.orphans.values().map(|held| &held.cluster);
+    let clusters = state.intent.deployments.keys().chain(orphaned);
+    check_filter("cluster", &filter.cluster, clusters.map(|name| &**name))?;
     let names = match filter.nodes.as_str() {
         "" => state.inventory.keys().cloned().collect(),
         hostlist => state.nodes_named(hostlist)?,
@@ -97,7 +99,9 @@ pub fn health(node: &inventory::Node) -> (&'static str, Option<String>) {
 }
 
 fn cluster_wait(state: &State, name: &NodeName) -> Option<String> {
-    let (cluster, ..) = state.membership(name)?;
+    let Some((cluster, ..)) = state.membership(name) else {
+        return state.inventory[name].progress.as_ref()?.waiting_for.first().cloned();
+    };
     state.outlook.clusters.get(cluster)?.members.get(name).cloned()
 }
 
@@ -109,7 +113,9 @@ fn view(state: &State, name: &NodeName) -> Node {
     let (health, reason) = health(node);
     let skus = state.intent.resources.skus.values();
     let skus = skus.filter(|sku| sku.requires.mismatches(hardware, &node.labels).is_empty());
+    let orphan_of = state.plan.orphans.get(name).map(|held| &held.cluster);
     let node_state = match place {
+        _ if orphan_of.is_some() => "orphaned",
         Some((_, _, member)) if member.leaving => "leaving",
         Some(_) => "allocated",
         None if state.plan.releasing.contains_key(name) => "releasing",
@@ -120,7 +126,7 @@ fn view(state: &State, name: &NodeName) -> Node {
     Node {
         name: name.to_string(),
         connected: node.progress.is_some(),
-        cluster: place.map(|(cluster, ..)| cluster.to_string()),
+        cluster: orphan_of.or(place.map(|(cluster, ..)| cluster)).map(ToString::to_string),
         roles: place.map(|(_, cluster, member)| texts(cluster.roles(member))).unwrap_or_default(),
         pool: place.and_then(|(_, _, member)| Some(member.pool.as_ref()?.to_string())),
         state: node_state.to_owned(),

@@ -201,7 +201,7 @@ impl Rollback {
 #[derive(clap::Args)]
 pub struct Delete {
     name: String,
-    /// Cancel its running jobs, and do not wait for a head that is offline
+    /// End its jobs, queued ones too, and do not wait for a head that is offline
     #[arg(long)]
     force: bool,
     #[command(flatten)]
@@ -230,9 +230,7 @@ impl Delete {
                 None => "unknown, since Slurm does not answer".to_owned(),
             };
             let nodes = detail.members.len();
-            let question = format!(
-                "Delete {name} (nodes: {nodes}, running jobs: {jobs})? Its queued jobs will not run."
-            );
+            let question = format!("Delete {name} (nodes: {nodes}, running jobs: {jobs})?");
             let answer = changes::ask(&preview, &question)?;
             ensure!(
                 ["y", "yes", &name].contains(&&*answer),

@@ -19,6 +19,9 @@ use crate::{
 
 fn profile(cluster: &Cluster) -> String {
     let Cluster { profile, profile_version, newest_profile_version: newest, .. } = cluster;
+    if profile.is_empty() {
+        return String::new();
+    }
     let newer =
         if newest > profile_version { format!(" (v{newest} is out)") } else { String::new() };
     let retired = if cluster.profile_version_retired { ", retired" } else { "" };
@@ -60,7 +63,10 @@ pub async fn show(link: &Link, name: String, output: Output) -> anyhow::Result<(
             ("Project", Vec::from_iter(cluster.project.clone())),
             ("Profile", vec![profile(cluster)]),
             ("Protected", Vec::from_iter(cluster.protected.then(|| "from deletion".to_owned()))),
-            ("Revision", vec![cluster.revision.to_string()]),
+            (
+                "Revision",
+                Vec::from_iter((cluster.revision > 0).then(|| cluster.revision.to_string())),
+            ),
             ("Created", vec![cluster.created.clone()]),
             ("Running jobs", Vec::from_iter(shown.running_jobs.map(|jobs| jobs.to_string()))),
             ("Inputs", shown.inputs.iter().map(|(key, value)| format!("{key}={value}")).collect()),

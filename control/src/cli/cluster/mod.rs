@@ -1,6 +1,7 @@
 mod change;
 mod look;
 mod nfs;
+mod orphans;
 mod shell;
 mod wait;
 
@@ -54,6 +55,8 @@ pub enum Command {
     Exec(shell::Exec),
     Ssh(shell::Ssh),
     Delete(change::Delete),
+    Adopt(orphans::Adopt),
+    Release(orphans::Release),
     #[command(subcommand)]
     Nfs(nfs::Command),
 }
@@ -66,6 +69,8 @@ impl Command {
             Self::Update(args) => args.run(target, link).await,
             Self::Rollback(args) => args.run(target, link).await,
             Self::Delete(args) => args.run(target, link).await,
+            Self::Adopt(args) => args.run(link).await,
+            Self::Release(args) => args.run(link).await,
             Self::List(output) => look::list(link, output).await,
             Self::Show { name, output } => look::show(link, name, output).await,
             Self::Outputs { name, key, output } => look::outputs(link, name, key, output).await,

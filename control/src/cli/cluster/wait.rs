@@ -90,6 +90,7 @@ pub async fn until(
         }
         let advice = format!("`muster cluster show {name}` says more");
         ensure!(state != "failed", "{name} has failed; {advice}");
+        ensure!(!["ahead", "orphaned"].contains(&&*state), "{name} is {state}; {advice}");
         ensure!(last_sound.elapsed() < DEGRADED_PATIENCE, "{name} runs, but is degraded; {advice}");
         let waited = humantime::format_duration(timeout);
         ensure!(started.elapsed() < timeout, "{name} is still {state} after {waited}; {advice}");

@@ -231,7 +231,7 @@ pub async fn delete(visit: Visit, Path(name): Path<String>) -> Answer {
         });
     let body = visit.form(&path(&name, "/delete"), "stack narrow", html! {
         (parts::card("What will happen", html! {}, html! {
-            p.muted { "Slurm stops, the cluster's keys stop working, queued jobs do not run, and its machines are given back. This cannot be undone." }
+            p.muted { "Slurm stops, the cluster's keys stop working, and its machines are given back. This cannot be undone." }
             dl.facts.after {
                 (parts::fact("Nodes given back", html! { @if nodes.is_empty() { "None" } @else { code { (nodes) } } }))
                 (parts::fact("Running jobs", jobs))
@@ -240,7 +240,7 @@ pub async fn delete(visit: Visit, Path(name): Path<String>) -> Answer {
         @for effect in &preview.clusters { (review::data(effect)) }
         (review::token_field(&preview.preview_token))
         .card.stack {
-            (field("force", "Force", "Cancels running jobs, and does not wait for a head that is offline.").switch())
+            (field("force", "Force", "Ends running and queued jobs, and does not wait for a head that is offline.").switch())
             (Field { required: true, ..field("name", &confirm, "") }.line("text"))
         }
         .buttons {

@@ -3,6 +3,7 @@
 mod change;
 mod create;
 pub mod inputs;
+mod orphans;
 mod outputs;
 mod overview;
 mod tabs;
@@ -37,6 +38,8 @@ pub(super) fn routes() -> Router<Arc<Console>> {
             "/clusters/{name}/roll-back/{revision}",
             get(change::roll_back).post(change::roll_back),
         )
+        .route("/clusters/{name}/adopt", get(orphans::adopt).post(orphans::adopt))
+        .route("/clusters/{name}/release", get(orphans::release).post(orphans::release))
         .route("/clusters/{name}/protect", post(change::protect))
         .route("/clusters/{name}/delete", get(change::delete).post(change::delete))
 }
@@ -52,7 +55,7 @@ fn path(name: &str, below: &str) -> String {
 fn state_badge(cluster: &Cluster) -> Markup {
     let mark = match cluster.state.as_str() {
         "ready" => "ok",
-        "degraded" => "warning",
+        "degraded" | "ahead" | "orphaned" => "warning",
         "failed" => "fault",
         _ => "waiting",
     };
@@ -73,7 +76,7 @@ async fn list(visit: Visit) -> Answer {
                 td { (link(&cluster.name)) }
                 td { (state_badge(cluster)) }
                 td { (parts::number(cluster.node_count as usize)) }
-                td { (cluster.profile) span.muted { " v" (cluster.profile_version) } }
+                td { (cluster.profile) @if cluster.profile_version > 0 { span.muted { " v" (cluster.profile_version) } } }
                 td { (parts::or_dash(cluster.project.as_ref())) }
                 td.muted { (parts::time(&cluster.created)) }
                 td.prose-cell { (parts::or_dash(cluster.waiting_for.first().map(|it| parts::words(it)))) }
@@ -115,7 +118,9 @@ fn tab_page(visit: &Visit, cluster: &Cluster, current: &str, content: Markup) ->
         ("/history", "History"),
     ];
     let actions = html! {
-        @if cluster.managed_by_git {
+        @if cluster.state == "ahead" {
+            @if visit.caller.is_admin() { (orphans::actions(name)) }
+        } @else if cluster.managed_by_git {
             (parts::tags(["Managed by git"]))
         } @else if is_owner(visit) {
             @if cluster.state != "deleting" {

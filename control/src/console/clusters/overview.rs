@@ -32,6 +32,17 @@ pub async fn show(
 ) -> Answer {
     let mut detail = visit.ask(GetClusterRequest { name: name.clone() }).await?;
     let cluster = detail.cluster.take().unwrap_or_default();
+    if cluster.state == "orphaned" {
+        let body = html! {
+            #progress .stack data-live {
+                (parts::notice("warn", "Waiting for", &cluster.waiting_for))
+                (members(&visit, &name, &detail.members, page))
+            }
+        };
+        let page =
+            view::Page::within(view::Section::Clusters, &name).badge(super::state_badge(&cluster));
+        return page.actions(super::orphans::actions(&name)).show(&visit, body);
+    }
     let outputs =
         visit.ask(GetOutputsRequest { name: name.clone(), key: String::new() }).await?.outputs;
     let recent =

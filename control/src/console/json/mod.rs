@@ -51,6 +51,16 @@ pub fn router(control: Arc<Control>) -> Router {
         )
         .add::<UpdateClusterRequest>(Method::PATCH, "/clusters/{name}", "Scale or change a cluster")
         .add::<DeleteClusterRequest>(Method::DELETE, "/clusters/{name}", "Delete a cluster")
+        .add::<AdoptClusterRequest>(
+            Method::POST,
+            "/clusters/{name}/adopt",
+            "Take an orphaned cluster back as it runs",
+        )
+        .add::<ReleaseClusterRequest>(
+            Method::POST,
+            "/clusters/{name}/release",
+            "Have an orphaned cluster's nodes leave it",
+        )
         .add::<GetOutputsRequest>(
             Method::GET,
             "/clusters/{name}/outputs",

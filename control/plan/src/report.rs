@@ -1,0 +1,127 @@
+//! What a head says of its Slurm.
+
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
+
+use serde::{Deserialize, Serialize};
+
+use crate::names::NodeName;
+
+const DRAIN_MARK: &str = "muster: ";
+const SELF_DRAIN_MARK: &str = "muster-agent: ";
+
+/// Slurm as a connected head last saw it.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Report {
+    /// The orders whose drains were in force before it was read.
+    pub generation: u64,
+    /// Slurm did not answer, so nodes and jobs are unknown.
+    pub error: Option<String>,
+    pub nodes: HashMap<NodeName, SlurmNode>,
+    /// The jobs that hold nodes.
+    pub jobs: Vec<Job>,
+    /// Those of `jobs` that would not survive a host's leaving, though they may not run on it.
+    pub needed: HashMap<NodeName, Vec<usize>>,
+    pub queue: Queue,
+    pub reservations: Vec<Reservation>,
+    pub checks: Option<CheckResult>,
+}
+
+/// The pending jobs. The maps hold indexes into `jobs`.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Queue {
+    pub by_partition: HashMap<String, u32>,
+    /// A few for each thing that any of them depends on.
+    pub jobs: Vec<Job>,
+    /// By each node that they name. The list is empty where the head does not say which jobs do.
+    pub naming: HashMap<NodeName, Vec<usize>>,
+    /// By the host where their srun or salloc waits.
+    pub waiting_at: HashMap<NodeName, Vec<usize>>,
+    /// By feature or GRES type.
+    pub asking_for: HashMap<String, Vec<usize>>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Reservation {
+    pub name: String,
+    pub nodes: HashSet<NodeName>,
+    pub partition: String,
+    pub maintenance: bool,
+}
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct SlurmNode {
+    pub state: Arc<str>,
+    pub reason: Arc<str>,
+    pub drained: bool,
+    pub up: bool,
+    /// Indexes into [`Report::jobs`].
+    pub jobs: Vec<usize>,
+}
+
+impl SlurmNode {
+    /// By a person or by Slurm itself, so Muster will not resume it.
+    pub fn is_drained_by_others(&self) -> bool {
+        self.drained
+            && !self.reason.is_empty()
+            && !self.is_drained_by_order()
+            && self.self_drain().is_none()
+    }
+
+    pub fn is_drained_by_order(&self) -> bool {
+        self.reason.starts_with(DRAIN_MARK)
+    }
+
+    /// Why its own agent drained it.
+    pub fn self_drain(&self) -> Option<&str> {
+        self.reason.strip_prefix(SELF_DRAIN_MARK).filter(|_| self.drained)
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Job {
+    pub id: String,
+    pub user: String,
+    pub partition: String,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct CheckResult {
+    pub round: u64,
+    pub output: String,
+    pub error: Option<String>,
+}
+
+impl Report {
+    pub fn jobs_on(&self, node: &NodeName) -> impl Iterator<Item = &Job> {
+        self.nodes.get(node).into_iter().flat_map(|node| &node.jobs).map(|&at| &self.jobs[at])
+    }
+
+    pub fn is_busy(&self, node: &NodeName) -> bool {
+        self.jobs_on(node).next().is_some()
+    }
+}
+
+impl Queue {
+    /// Such as `queued job 7 (ada)`.
+    pub fn describe(&self, jobs: &[usize]) -> String {
+        let named = name_jobs(jobs.iter().map(|&at| &self.jobs[at]));
+        named.map_or_else(|| "a queued job".to_owned(), |jobs| format!("queued {jobs}"))
+    }
+}
+
+/// Such as `job 7 (ada)` or `jobs 7 (ada), 9 (ada) and 12 more`.
+pub fn name_jobs<'a>(jobs: impl Iterator<Item = &'a Job>) -> Option<String> {
+    const MOST_NAMED: usize = 5;
+    let jobs: Vec<_> = jobs.collect();
+    let named = jobs.iter().take(MOST_NAMED).map(|job| format!("{} ({})", job.id, job.user));
+    let named = named.collect::<Vec<_>>().join(", ");
+    match jobs.len() {
+        0 => None,
+        1 => Some(format!("job {named}")),
+        2..=MOST_NAMED => Some(format!("jobs {named}")),
+        count => Some(format!("jobs {named} and {} more", count - MOST_NAMED)),
+    }
+}

@@ -1,0 +1,181 @@
+//! The rules of safety, checked against what really runs.
+//!
+//! The agents' own guards excuse the planner only for what began after it had asked for a node's
+//! drain, since no report can be sure to show that.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use muster_plan::{
+    names::{Name, NodeName},
+    planner::{self, ClusterState, Plan},
+};
+
+use crate::{
+    agent::Order,
+    site::{Site, name},
+    slurm::{Drainer, Victim},
+};
+
+/// Of the project `lab`, for the SKU `gpu`.
+pub const QUOTA: usize = 3;
+
+#[derive(Default)]
+pub struct Oracle {
+    /// The tick since which the plan has drained each node, without a break.
+    pub asked: BTreeMap<NodeName, u64>,
+    /// The nodes that a person has drained with `scontrol`, and not resumed.
+    pub drained_by_person: BTreeSet<NodeName>,
+    pub gpu_nodes_held: usize,
+}
+
+impl Site {
+    /// After each plan.
+    pub fn check_plan(&mut self, old: &Plan) {
+        let mut seen = BTreeSet::new();
+        let mut members = self.plan.clusters.values().flat_map(|cluster| cluster.members.keys());
+        assert!(members.all(|node| seen.insert(node)), "a machine is in two clusters");
+
+        for (name, cluster) in &self.plan.clusters {
+            let before = old.clusters.get(name).filter(|before| before.id == cluster.id);
+            if self.outlook.clusters[name].state == ClusterState::Ahead {
+                assert!(
+                    before.is_none_or(|it| it == cluster),
+                    "rule 2: {name} is ahead, and changed"
+                );
+                continue;
+            }
+            self.check_steps(name, before);
+            self.check_gpus(name);
+        }
+        self.check_releases(old);
+
+        let held = planner::machines_held(self.world(), &self.plan, &name("lab"), &name("gpu"));
+        assert!(held <= QUOTA.max(self.oracle.gpu_nodes_held), "rule 7: the project holds {held}");
+        self.oracle.gpu_nodes_held = held;
+
+        let drains = self.plan.clusters.values().flat_map(|cluster| cluster.orders.drains.keys());
+        let asked = |node| self.oracle.asked.get(node).copied().unwrap_or(self.tick);
+        self.oracle.asked = drains.map(|node| (node.clone(), asked(node))).collect();
+    }
+
+    fn check_steps(&self, name: &Name, before: Option<&planner::ClusterPlan>) {
+        let cluster = &self.plan.clusters[name];
+        let slurm = self.slurms.get(&cluster.id);
+        let was_staged = before.and_then(|before| before.staged.as_ref());
+        if let Some((staged, live)) = was_staged.zip(cluster.live.as_ref())
+            && staged.generation == live.generation
+        {
+            let is_loaded = slurm.is_none_or(|slurm| slurm.loaded.contains(&live.generation));
+            assert!(is_loaded, "rule 3: members get a config that slurmctld never loaded");
+        }
+        let Some(slurm) = slurm else { return };
+        if let Some(staged) = cluster.staged.as_ref().filter(|staged| Some(*staged) != was_staged) {
+            self.check_victims("a new config", slurm.victims_of(&staged.blueprint));
+        }
+        let was_canary =
+            before.and_then(|it| it.rollout.as_ref()).is_some_and(|it| it.admitted.is_empty());
+        if let Some(rollout) =
+            cluster.rollout.as_ref().filter(|it| was_canary && it.canary.is_some())
+        {
+            let (canary, live) = (rollout.canary.as_ref().unwrap(), cluster.live.as_ref().unwrap());
+            let is_proven = self.nodes[canary].runs(&cluster.id, live.generation);
+            assert!(
+                is_proven || rollout.admitted.len() == 1,
+                "rule 3: more than one node is the first"
+            );
+        }
+        for node in &self.outlook.clusters[name].rebooting {
+            let mut victims = slurm.depending_on(node);
+            victims.retain(|victim| victim.what.contains("node: Some"));
+            self.check_victims("a reboot", victims);
+        }
+    }
+
+    fn check_releases(&mut self, old: &Plan) {
+        for (node, release) in &self.plan.releasing {
+            let Some(id) = &release.cluster_id else { continue };
+            if old.releasing.get(node) == Some(release) {
+                continue;
+            }
+            if release.force {
+                self.oracle.drained_by_person.remove(node);
+                continue;
+            }
+            let holds_it = self.agents[node]
+                .accepted
+                .as_ref()
+                .is_some_and(|it| release.generation > it.generation && it.id == *id);
+            let Some(slurm) = self.slurms.get(id).filter(|_| holds_it) else { continue };
+            self.check_victims("a release", slurm.depending_on(node));
+            let goes_on = self.plan.clusters.values().any(|it| it.id == *id && it.live.is_some());
+            let is_listed = slurm.config.compute_nodes().contains_key(node);
+            assert!(!(goes_on && is_listed), "rule 3: {node} is released while slurmctld lists it");
+            // A deletion has no guard for a drain that came after its last report.
+            if let Some(Drainer::Person(since)) = slurm.drains.get(node)
+                && self.oracle.asked.get(node).is_some_and(|asked| since > asked)
+            {
+                self.oracle.drained_by_person.remove(node);
+            }
+        }
+    }
+
+    fn check_victims(&self, step: &str, victims: Vec<Victim>) {
+        for Victim { since, host, what } in victims {
+            let asked = host.and_then(|host| self.oracle.asked.get(&host).copied());
+            assert!(asked.is_some_and(|asked| since > asked), "rule 1: {step} ends {what}");
+        }
+    }
+
+    fn check_gpus(&self, name: &Name) {
+        let cluster = &self.plan.clusters[name];
+        let issued = cluster.staged.iter().chain(&cluster.live);
+        for node in issued.flat_map(|issued| issued.blueprint.compute_nodes().into_keys()) {
+            let is_broken = self.nodes.get(node).is_some_and(|node| node.broken_gpu().is_some());
+            assert!(
+                !is_broken
+                    || !cluster.members.contains_key(node)
+                    || cluster.orders.drains.contains_key(node),
+                "rule 6: {node} has a broken GPU, and is not drained"
+            );
+        }
+    }
+
+    /// As an order is sent. What the node said is all that the control plane can know of it.
+    pub fn check_order(&self, node: &NodeName, order: &Order) {
+        let Some(held) = self.nodes[node].held() else { return };
+        match order {
+            Order::Free => {
+                panic!("rule 2: {node} holds {}, and is told that it has nothing", held.id)
+            }
+            Order::Release { id, .. } => {
+                assert_eq!(*id, held.id);
+                assert!(self.plan.releasing.contains_key(node), "rule 2: nobody released {node}");
+            }
+            Order::Member(config, _) => {
+                assert_eq!(
+                    config.id, held.id,
+                    "rule 5: {node} changes clusters with the old one's data"
+                );
+                assert!(
+                    config.generation >= held.generation,
+                    "rule 2: {node} is sent an older config"
+                );
+            }
+        }
+    }
+
+    /// As Slurm starts a job.
+    pub fn check_start(&self, id: &str, node: &NodeName) {
+        assert!(
+            !self.oracle.drained_by_person.contains(node),
+            "rule 4: {node} lost a person's drain"
+        );
+        let own = self.agents[node].running.as_ref().expect("it runs slurmd");
+        let [own, controllers] = [&own.blueprint, &self.slurms[id].config]
+            .map(|it| it.compute_nodes()[node].0.definition.gres());
+        assert_eq!(
+            own, controllers,
+            "rule 3: {node} takes a job before it runs its new definition"
+        );
+    }
+}

@@ -1,0 +1,108 @@
+//! Set scenes for what the histories cannot judge: that the planner also does the useful thing.
+
+use muster_plan::{names::NodeName, planner::Plan};
+
+use crate::{
+    agent::{BAD_FOR_JOBS, BAD_FOR_SLURMD, has_setting},
+    drained, gpu_node, revise, set_fault, settled, site,
+    site::{Site, name},
+    slurm::{Job, Reservation},
+};
+
+const POOL: &str = "pools: { gpu: { sku: gpu, count: all } }";
+
+fn having(site: &Site, setting: &str) -> String {
+    let agents = site.agents.iter().filter(|(_, agent)| {
+        agent.accepted.as_ref().is_some_and(|config| has_setting(&config.blueprint, setting))
+    });
+    muster_hostlist::fold(agents.map(|(name, _)| name))
+}
+
+#[test]
+fn a_config_reaches_an_idle_node_first_and_then_the_rest_in_waves() {
+    let mut site = site();
+    (7..=100).for_each(|number| site.add(&format!("g{number}"), gpu_node(4)));
+    settled(&mut site, POOL);
+    assert!(site.start(&name("g1"), None));
+    site.round();
+    assert!(revise(
+        &mut site,
+        "a",
+        &format!("{POOL}, slurm: {{ settings: {{ MaxJobCount: '99' }} }}")
+    ));
+    let mut reached = Vec::new();
+    for _ in 0..10 {
+        site.round();
+        reached.push(having(&site, "MaxJobCount"));
+    }
+    reached.dedup();
+    assert_eq!(reached, ["vm1", "g2,vm1", "g[1-9],vm1", "g[1-81],vm1", "g[1-100],vm1"]);
+    assert_eq!(site.state("a"), "ready");
+}
+
+#[test]
+fn a_config_that_fails_on_the_first_node_goes_no_further_and_is_taken_back() {
+    for (bad, cause) in [(BAD_FOR_SLURMD, "g2: a typo"), (BAD_FOR_JOBS, "g2: a check failed")] {
+        let mut site = site();
+        settled(&mut site, POOL);
+        assert!(site.start(&name("g1"), None));
+        site.round();
+        assert!(revise(&mut site, "a", &format!("{POOL}, slurm: {{ settings: {{ {bad}: x }} }}")));
+        for _ in 0..20 {
+            site.round();
+            assert!(["", "vm1", "g2", "g2,vm1"].contains(&&*having(&site, bad)));
+        }
+        assert_eq!((site.state("a"), having(&site, bad)), ("failed".into(), String::new()));
+        assert_eq!(drained(&mut site), "");
+        let waits = &site.outlook.clusters[&name("a")].waits;
+        assert!(waits[0].contains(cause), "{waits:?}");
+        settled(&mut site, POOL);
+        assert_eq!((site.state("a"), site.slurm("a").jobs.len()), ("ready".into(), 1));
+    }
+}
+
+#[test]
+fn a_broken_gpu_is_drained_past_the_breaker() {
+    let mut site = site();
+    settled(&mut site, POOL);
+    (1..=4).for_each(|number| set_fault(&mut site, &name(&format!("g{number}")), Some("script")));
+    site.settle();
+    assert_eq!(drained(&mut site), "g1");
+    set_fault(&mut site, &name("g4"), Some("xid"));
+    site.settle();
+    assert_eq!(drained(&mut site), "g[1,4]");
+}
+
+#[test]
+fn a_leaving_node_stays_in_service_for_what_is_queued_or_reserved_on_it() {
+    let mut site = site();
+    settled(&mut site, "pools: { gpu: { sku: gpu, count: 3 } }");
+    let (named, reserved): (NodeName, NodeName) = (name("g3"), name("g2"));
+    let job = Job { named: Some(named.clone()), ..site.job_for(&named).unwrap() };
+    site.slurm("a").reservations.push(Reservation { since: job.since, node: reserved });
+    site.slurm("a").jobs.push(job);
+    site.round();
+    settled(&mut site, "pools: { gpu: { sku: gpu, count: 0 } }");
+    assert_eq!((site.members("a"), drained(&mut site)), ("g[2-3],vm1".into(), String::new()));
+    let waits = &site.outlook.clusters[&name("a")].members;
+    assert!(waits[&name("g2")].ends_with("reservation course"), "{waits:?}");
+    assert!(waits[&named].contains("queued job"), "{waits:?}");
+}
+
+#[test]
+fn an_adopted_cluster_runs_on_without_a_restart() {
+    let mut site = site();
+    let blank = site.intent.clone();
+    settled(&mut site, "login: { enabled: true }, pools: { gpu: { sku: gpu, count: 2 } }");
+    assert!(site.start(&name("g1"), Some(name("vm2"))));
+    site.intent = blank;
+    site.plan = Plan::default();
+    site.names().iter().for_each(|node| site.set_connected(node, true));
+    site.settle();
+    assert_eq!(muster_hostlist::fold(site.plan.orphans.keys()), "g[1-2],vm[1-2]");
+
+    site.adopt(&name("vm1")).unwrap();
+    site.settle();
+    assert_eq!((site.state("a"), site.members("a")), ("ready".into(), "g[1-2],vm[1-2]".into()));
+    assert_eq!((site.slurm("a").restarts, site.slurm("a").jobs.len()), (0, 1));
+}
