@@ -89,7 +89,7 @@ impl Keeper {
         let Some(Config { member, blobs }) = &self.accepted else {
             return Vec::from_iter(host::set_name(&self.machine).err().map(|it| format!("{it:#}")));
         };
-        self.machine.start_failure = None;
+        self.machine.blocked = None;
         let mut waits = steps::apply(&mut self.machine, member, blobs);
         let Some(error) = self.machine.start_failure.take() else { return waits };
         let error = config::conceal_secrets(&error, member, blobs);
@@ -299,7 +299,7 @@ impl Keeper {
             running: Some(self.running()),
             waiting_for: self.waits.clone(),
             config_error: self.refusal.as_ref().map(|it| it.error.clone()).unwrap_or_default(),
-            config_blocked: self.blocked.clone().unwrap_or_default(),
+            config_blocked: self.blocked.clone().or(self.machine.blocked.clone()).unwrap_or_default(),
             ssh_host_keys: self.machine.ssh_host_keys.clone(),
             ..Status::default()
         }

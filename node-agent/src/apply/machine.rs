@@ -33,6 +33,8 @@ pub struct Machine {
     pub ssh_host_keys: Vec<String>,
     /// Why a Slurm daemon failed on a new config in this pass.
     pub start_failure: Option<String>,
+    /// The jobs for whose sake slurmctld was not given its new config in this pass.
+    pub blocked: Option<String>,
     /// Changes each time that slurmctld has loaded a config.
     pub slurmctld_loads: tokio::sync::watch::Sender<()>,
     pub cluster_record: Option<super::cluster_record::Kept>,
@@ -63,6 +65,7 @@ impl Machine {
             held: Holds::Nothing,
             ssh_host_keys: Vec::new(),
             start_failure: None,
+            blocked: None,
             slurmctld_loads: Default::default(),
             cluster_record: None,
             starts: HashMap::new(),

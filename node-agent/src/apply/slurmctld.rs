@@ -38,7 +38,6 @@ const FIRST_ANSWER: Duration = Duration::from_secs(30);
 
 fn run_slurmctld(machine: &mut Machine, member: &Membership, blobs: &Blobs) -> Result<()> {
     let conf = config::slurm_conf(member, blobs)?;
-    machine.start_failure = None;
     if !member.head {
         return turn_off(machine, NAME, UNIT);
     }
@@ -121,14 +120,16 @@ fn load(
 
 /// Sees to all that must come before a running slurmctld is disturbed. Returns whether the config
 /// and the nodes allow `scontrol reconfigure`.
-fn prepare(machine: &Machine, running: Option<&SlurmConf>, new: &SlurmConf) -> Result<bool> {
+fn prepare(machine: &mut Machine, running: Option<&SlurmConf>, new: &SlurmConf) -> Result<bool> {
     if has_accounting(new) {
         wait_for_slurmdbd(machine)?;
     }
     // Clients read the new file, and cannot reach a slurmctld on another port.
     let is_reachable = |old: &&SlurmConf| old.value("SlurmctldPort") == new.value("SlurmctldPort");
     let Some(running) = running.filter(is_reachable) else { return Ok(false) };
-    head::guard_again(machine, running, new).context("slurmctld's restart waits")?;
+    let guarded = head::guard_again(machine, running, new);
+    machine.blocked = guarded.as_ref().err().map(|error| format!("{error:#}"));
+    guarded.context("slurmctld's restart waits")?;
 
     let slurm = Client::on(machine).within(QUESTION);
     let rows = block_on(async {

@@ -76,6 +76,7 @@ pub fn wind_down(
 impl ClusterPlan {
     /// Lets every member go, whatever it runs.
     pub fn disband(&mut self) {
+        self.issued = self.last_issued();
         self.next = None;
         self.staged = None;
         self.live = None;

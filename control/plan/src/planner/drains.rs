@@ -51,10 +51,7 @@ pub fn wanted(
     for (name, _) in groups.flat_map(|group| &group.nodes) {
         let node = nodes.get(name);
         // A node that was drained for a change stays so until it runs the changed config.
-        let is_over = || {
-            let is_spared = disruptions.spared.contains_key(name);
-            is_settled && (is_spared || node.is_some_and(|node| node.runs(&cluster.id, live)))
-        };
+        let is_over = || is_settled && node.is_some_and(|node| node.runs(&cluster.id, live));
         let unfinished = cluster.orders.drains.get(name).filter(|it| it.for_change && !is_over());
         let is_canary = failed.is_some_and(|rollout| rollout.canary.as_ref() == Some(name));
         let change = (disruptions.drained.get(name).copied())

@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use super::{
     Batch, Blocked, Blueprint, ClusterOutlook, ClusterPlan, Context, HeadOrders, Issued, Phase,
-    Refused, Rollout, blueprint, checks, deletion, drains, faults, holds::Disruptions, outlook,
+    Refused, Rollout, blueprint, checks, deletion, drains, faults, holds::{self, Disruptions}, outlook,
     reimage, upkeep, waves,
 };
-use crate::units::Timestamp;
+use crate::{names::NodeName, units::Timestamp};
 
 /// Changes that nobody asked for, such as nodes joining, are staged when they have paused this
 /// long, or have gone on this long.
@@ -121,7 +121,11 @@ fn roll_out(
     outlook.notes.append(&mut disruptions.notes);
     upkeep::disrupt(context, cluster, &mut disruptions.drained);
     let mut drains = drains::wanted(context, cluster, &disruptions);
-    drains::keep_foreign(context, &mut drains, |name| cluster.is_leaving(name), outlook);
+    let loses_its_line = |name: &NodeName| {
+        disruptions.drained.get(name) == Some(&holds::LEAVING)
+            || cluster.staged.as_ref().is_some_and(|staged| !staged.blueprint.computes(name))
+    };
+    drains::keep_foreign(context, &mut drains, loses_its_line, outlook);
     reimage::roll(context, cluster, &mut drains, outlook);
     upkeep::update(context, cluster, &drains, outlook);
     let mut is_settling = outlook::members(context, cluster, &drains, &disruptions, outlook);

@@ -65,6 +65,15 @@ pub struct Agent {
 
 pub type Slurms = BTreeMap<String, Slurm>;
 
+/// The head's guard, before it takes a config and again before slurmctld loads it.
+fn is_in_the_way(slurm: &Slurm, blueprint: &Blueprint, orders: Option<&HeadOrders>) -> bool {
+    let forgets_a_drain = slurm.drains.iter().any(|(node, by)| {
+        let order = orders.and_then(|orders| orders.drains.get(node));
+        matches!(by, Drainer::Person(_)) && !blueprint.computes(node) && !order.is_some_and(|drain| drain.lasting)
+    });
+    forgets_a_drain || !slurm.victims_of(blueprint).is_empty()
+}
+
 impl Agent {
     pub fn restart(&mut self) {
         self.heard = None;
@@ -138,7 +147,8 @@ impl Agent {
             if config.record.is_some() {
                 let slurm = slurms.entry(config.id.clone());
                 let slurm = slurm.or_insert_with(|| Slurm::new(config.blueprint.clone()));
-                if !slurm.victims_of(&config.blueprint).is_empty() {
+                if is_in_the_way(slurm, &config.blueprint, self.head_orders().map(|(_, orders)| orders)) {
+                    self.blocked = Some("a job".to_owned());
                     return;
                 }
                 slurm.load(&config.blueprint, config.generation);
@@ -170,13 +180,7 @@ impl Agent {
         self.error =
             (is_refused || breaks_slurmd).then(|| (config.generation, "a typo".to_owned()));
         if let Some((orders, slurm)) = orders.zip(slurms.get(&config.id)).filter(|_| !is_refused) {
-            let nodes = blueprint.compute_nodes();
-            let forgets_a_drain = slurm.drains.iter().any(|(node, by)| {
-                matches!(by, Drainer::Person(_))
-                    && !nodes.contains_key(node)
-                    && !orders.drains.get(node).is_some_and(|drain| drain.lasting)
-            });
-            if forgets_a_drain || !slurm.victims_of(blueprint).is_empty() {
+            if is_in_the_way(slurm, blueprint, Some(&orders)) {
                 self.error = None;
                 self.blocked = Some("a job".to_owned());
             }

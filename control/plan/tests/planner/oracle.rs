@@ -53,7 +53,10 @@ impl Site {
         assert!(held <= QUOTA.max(self.oracle.gpu_nodes_held), "rule 7: the project holds {held}");
         self.oracle.gpu_nodes_held = held;
 
-        let drains = self.plan.clusters.values().flat_map(|cluster| cluster.orders.drains.keys());
+        let drains = self.plan.clusters.values().flat_map(|cluster| {
+            let winding_down = cluster.members.keys().filter(|_| cluster.wind_down_since.is_some());
+            cluster.orders.drains.keys().chain(winding_down)
+        });
         let asked = |node| self.oracle.asked.get(node).copied().unwrap_or(self.tick);
         self.oracle.asked = drains.map(|node| (node.clone(), asked(node))).collect();
     }
@@ -70,7 +73,12 @@ impl Site {
         }
         let Some(slurm) = slurm else { return };
         if let Some(staged) = cluster.staged.as_ref().filter(|staged| Some(*staged) != was_staged) {
-            self.check_victims("a new config", slurm.victims_of(&staged.blueprint));
+            // The head is still guarding those of the config that this one replaces.
+            let guarded = was_staged.iter().flat_map(|earlier| slurm.victims_of(&earlier.blueprint));
+            let guarded: Vec<_> = guarded.map(|victim| victim.what).collect();
+            let mut victims = slurm.victims_of(&staged.blueprint);
+            victims.retain(|victim| !guarded.contains(&victim.what));
+            self.check_victims("a new config", victims);
         }
         let was_canary =
             before.and_then(|it| it.rollout.as_ref()).is_some_and(|it| it.admitted.is_empty());
