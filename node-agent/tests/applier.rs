@@ -1,5 +1,8 @@
 //! The applier alone, without --manage-host, against this machine's own munge and Slurm.
 
+#[path = "applier/head.rs"]
+mod head;
+
 use std::{fs, net::TcpListener, path::Path, process::Command, sync::Arc, time::Duration};
 
 use muster_agent::{

@@ -50,6 +50,26 @@ pub fn run() {
     });
     let measure = "A new node's agent starts, to `idle` in a running cluster";
     report::time(measure, joined, Duration::from_secs(5));
+
+    let key = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAABAgMEBQYHCAkKCwwNDg8QERITFBUWFxgZGhscHR4f";
+    let user = |n| format!("- {{ name: u{n}, uid: {}, ssh_keys: [{key}] }}\n", 10_000 + n);
+    let users: String = (0..2000).map(user).collect();
+    lab.apply(&format!("kind: Cluster\nname: c\nprofile: p\nusers:\n{users}"));
+    let measure = "An Xid to a drained node, while 2,000 users are being added";
+    report::time(measure, xid_to_drain(&lab, "gpu1"), Duration::from_secs(2));
+
+    lab.wait_for_state("c", "degraded");
+    lab.kill_server();
+    let drained = median(|run| xid_to_drain(&lab, &format!("late{run}")));
+    report::time("An Xid to a drained node, with the server down", drained, Duration::from_secs(2));
+}
+
+fn xid_to_drain(lab: &Lab, node: &str) -> Duration {
+    let start = Instant::now();
+    lab.host(node).root().raise_xid(0, 79);
+    let ask = format!("sinfo --noheader --nodes={node} --format=%T");
+    wait_for("the drain", || lab.host("vm1").try_run(&ask).stdout.starts_with(b"drain"));
+    start.elapsed()
 }
 
 fn median(measure: impl FnMut(usize) -> Duration) -> Duration {

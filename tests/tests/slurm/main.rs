@@ -3,6 +3,7 @@
 mod changes;
 mod data;
 mod existing;
+mod head;
 mod logins;
 mod quotas;
 mod recovery;

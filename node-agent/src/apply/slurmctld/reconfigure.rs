@@ -24,11 +24,13 @@ const NEED_A_RESTART: &str = "ClusterName SlurmctldHost SlurmctldPort SlurmdPort
     SlurmdUser AuthType AuthInfo CredType CommunicationParameters StateSaveLocation SlurmctldPidFile";
 const SLURMDS_RETURN_WITHIN: Duration = Duration::from_secs(5);
 
-/// A drained node may have lost a GPU. Its slurmd would not come back then, and Slurm would end
+/// A node that drains may have lost a GPU. Its slurmd would not come back then, and Slurm would end
 /// the jobs that still run there.
 pub fn is_safe(running: &SlurmConf, new: &SlurmConf, nodes: &[Row]) -> bool {
+    let is_draining =
+        |row: &Row| ["draining", "failing"].iter().any(|state| row.states.state.starts_with(state));
     NEED_A_RESTART.split_whitespace().all(|key| running.value(key) == new.value(key))
-        && !nodes.iter().any(|row| row.states.drain || row.invalid)
+        && !nodes.iter().any(|row| is_draining(row) || row.invalid)
 }
 
 pub struct Plan {
