@@ -299,7 +299,11 @@ impl Keeper {
             running: Some(self.running()),
             waiting_for: self.waits.clone(),
             config_error: self.refusal.as_ref().map(|it| it.error.clone()).unwrap_or_default(),
-            config_blocked: self.blocked.clone().or(self.machine.blocked.clone()).unwrap_or_default(),
+            config_blocked: self
+                .blocked
+                .clone()
+                .or(self.machine.blocked.clone())
+                .unwrap_or_default(),
             ssh_host_keys: self.machine.ssh_host_keys.clone(),
             ..Status::default()
         }

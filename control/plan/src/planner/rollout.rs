@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use super::{
     Batch, Blocked, Blueprint, ClusterOutlook, ClusterPlan, Context, HeadOrders, Issued, Phase,
-    Refused, Rollout, blueprint, checks, deletion, drains, faults, holds::{self, Disruptions}, outlook,
-    reimage, upkeep, waves,
+    Refused, Rollout, blueprint, checks, deletion, drains, faults,
+    holds::{self, Disruptions},
+    outlook, reimage, upkeep, waves,
 };
 use crate::{names::NodeName, units::Timestamp};
 

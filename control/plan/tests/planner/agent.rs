@@ -69,7 +69,9 @@ pub type Slurms = BTreeMap<String, Slurm>;
 fn is_in_the_way(slurm: &Slurm, blueprint: &Blueprint, orders: Option<&HeadOrders>) -> bool {
     let forgets_a_drain = slurm.drains.iter().any(|(node, by)| {
         let order = orders.and_then(|orders| orders.drains.get(node));
-        matches!(by, Drainer::Person(_)) && !blueprint.computes(node) && !order.is_some_and(|drain| drain.lasting)
+        matches!(by, Drainer::Person(_))
+            && !blueprint.computes(node)
+            && !order.is_some_and(|drain| drain.lasting)
     });
     forgets_a_drain || !slurm.victims_of(blueprint).is_empty()
 }
@@ -147,7 +149,11 @@ impl Agent {
             if config.record.is_some() {
                 let slurm = slurms.entry(config.id.clone());
                 let slurm = slurm.or_insert_with(|| Slurm::new(config.blueprint.clone()));
-                if is_in_the_way(slurm, &config.blueprint, self.head_orders().map(|(_, orders)| orders)) {
+                if is_in_the_way(
+                    slurm,
+                    &config.blueprint,
+                    self.head_orders().map(|(_, orders)| orders),
+                ) {
                     self.blocked = Some("a job".to_owned());
                     return;
                 }

@@ -74,7 +74,8 @@ impl Site {
         let Some(slurm) = slurm else { return };
         if let Some(staged) = cluster.staged.as_ref().filter(|staged| Some(*staged) != was_staged) {
             // The head is still guarding those of the config that this one replaces.
-            let guarded = was_staged.iter().flat_map(|earlier| slurm.victims_of(&earlier.blueprint));
+            let guarded =
+                was_staged.iter().flat_map(|earlier| slurm.victims_of(&earlier.blueprint));
             let guarded: Vec<_> = guarded.map(|victim| victim.what).collect();
             let mut victims = slurm.victims_of(&staged.blueprint);
             victims.retain(|victim| !guarded.contains(&victim.what));
