@@ -111,10 +111,14 @@ fn a_cluster_powers_on_what_it_needs_and_no_job_is_switched_off() {
     assert_eq!(lamps.each_ref().map(Lamp::history), ["off", "off on", "off"], "n1 is held off");
 
     lab.host("n2").run_as("muster", "sbatch --wrap 'sleep 600'");
-    wait_for("the head to report the job", || {
-        lab.muster("cluster show c").contains("Running jobs:  1")
+    wait_for("the job to start", || {
+        lab.host("n2").run("squeue --noheader --format=%T") == "RUNNING"
     });
     assert_says(lab.refusal("power cycle n2"), "n2: that could end job");
+    lab.host("n2").kill_agent();
+    assert_says(lab.refusal("power off n2"), "does not say whether jobs run");
+    assert_eq!(lamps[1].history(), "off on");
+    lab.host("n2").start_agent();
 
     checked(Command::new(lamps[1].switch()).arg("off"));
     lab.host("n2").cut_power();

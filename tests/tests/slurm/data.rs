@@ -117,7 +117,7 @@ fn a_clusters_data_is_set_aside_even_by_agents_that_lost_their_state(slurm: Slur
     // The head's release stops half-way, and a new agent finishes it.
     head.run("mount --bind /var/log/slurm/slurmdbd.log /var/log/slurm/slurmdbd.log");
     wait_for("the last job to end", || lab.json("cluster show red")["running_jobs"] == 0);
-    lab.muster("cluster delete red --yes");
+    lab.muster("cluster delete red --yes --force");
     wait_for("the head to be stuck", || head.agent_log().contains("slurmdbd.log aside"));
     head.kill_agent();
     head.run("umount /var/log/slurm/slurmdbd.log");

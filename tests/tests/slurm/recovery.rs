@@ -79,7 +79,9 @@ fn agents_without_root_make_a_cluster_and_change_nothing_else() {
 
     delete_when_idle(&lab, "c");
     for host in lab.hosts() {
-        let left = format!("cd {STATE_DIR}; find . -type f -not -path './identity/*' -size +0");
+        let left = format!(
+            "cd {STATE_DIR}; find . -type f -not -path './identity/*' -not -path './set-aside/*' -size +0"
+        );
         wait_for("the release", || {
             host.pid_of("munged").is_none() && !host.run(&left).contains("slurm")
         });

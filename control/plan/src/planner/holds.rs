@@ -39,7 +39,10 @@ pub fn apply<'a>(
     let mut found = Disruptions::default();
     let continuing: BTreeSet<_> = draft.partitions.iter().map(|it| it.name.clone()).collect();
     for old in base.layout.partitions.iter().filter(|it| !continuing.contains(&it.name)) {
-        if let Some(wait) = partition_wait(context, cluster, &old.name) {
+        if has_reserved_leaver(context, base, draft, &old.name) {
+            let default = old.default && draft.partitions.iter().all(|other| !other.default);
+            draft.partitions.push(Partition { default, ..old.clone() });
+        } else if let Some(wait) = partition_wait(context, cluster, &old.name) {
             found.notes.push(format!("partition {} closes {wait}", old.name));
             draft.partitions.push(Partition { retired: true, default: false, ..old.clone() });
         }
@@ -47,6 +50,20 @@ pub fn apply<'a>(
     hold_nodes(context, cluster, base, &continuing, draft, &mut found);
     hold_hosts(context, cluster, base, draft, &mut found);
     found
+}
+
+/// A reservation is of no use once its node is in no partition.
+fn has_reserved_leaver(
+    context: &Context,
+    base: &Blueprint,
+    draft: &Draft,
+    name: &PartitionName,
+) -> bool {
+    let reservations = context.report().map_or(&[][..], |report| &report.reservations);
+    let groups = base.layout.groups.iter().filter(|group| group.partitions.contains(name));
+    groups.flat_map(|group| &group.nodes).any(|(node, _)| {
+        reservations.iter().any(|it| it.nodes.contains(node)) && !draft.lines.contains_key(node)
+    })
 }
 
 fn hold_nodes<'a>(
@@ -94,9 +111,8 @@ fn hold_nodes<'a>(
                 foundation.clone_from(&base.layout.foundation);
             } else if let Some(line) = lines.get_mut(name) {
                 // Jobs in a partition that is going away run to their end, queued ones too.
-                let is_retired = |name: &&PartitionName| {
-                    !continuing.contains(*name) && listed(name).is_some_and(|it| it.retired)
-                };
+                let is_retired =
+                    |name: &&PartitionName| !continuing.contains(*name) && listed(name).is_some();
                 line.partitions.extend(group.partitions.iter().filter(is_retired));
                 for (feature, _) in &wanted {
                     line.definition.to_mut().features.push((*feature).clone());

@@ -166,7 +166,8 @@ impl History {
                 site.intent.delete_cluster(&name(cluster), site.now, self.rng.u8(..4) == 0).unwrap()
             }
             13..15 => {
-                let Some(job) = site.job_for(node) else { return };
+                let is_released = site.plan.releasing.contains_key(node);
+                let Some(job) = site.job_for(node).filter(|_| !is_released) else { return };
                 site.slurm_at(node)
                     .unwrap()
                     .1

@@ -55,7 +55,13 @@ impl Site {
 
         let drains = self.plan.clusters.values().flat_map(|cluster| {
             let winding_down = cluster.members.keys().filter(|_| cluster.wind_down_since.is_some());
-            cluster.orders.drains.keys().chain(winding_down)
+            let out = cluster.members.keys().filter(|node| {
+                let is_listed = cluster
+                    .newest_issued()
+                    .is_some_and(|it| it.blueprint.hosts().any(|host| host.0 == **node));
+                !is_listed && self.oracle.asked.contains_key(*node)
+            });
+            cluster.orders.drains.keys().chain(winding_down).chain(out)
         });
         let asked = |node| self.oracle.asked.get(node).copied().unwrap_or(self.tick);
         self.oracle.asked = drains.map(|node| (node.clone(), asked(node))).collect();

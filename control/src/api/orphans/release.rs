@@ -74,6 +74,14 @@ pub fn release(
             diff: String::new(),
         });
     }
+    let reports = clusters.iter().filter_map(|cluster| state.report_of(cluster));
+    let drains: Vec<_> = (reports.flat_map(|report| &report.nodes))
+        .filter(|(node, seen)| seen.is_drained_by_others() && nodes.binary_search(node).is_ok())
+        .map(|(node, seen)| (node.clone(), seen.reason.to_string()))
+        .collect();
+    for (node, reason) in drains {
+        state.edit_node(&node, |record| record.drained_by_admin = Some(reason));
+    }
     state.set_intent(intent);
     state.set_plan(plan);
     state.record(Event::new("cluster.released", notes.join("; ")).on(&nodes).by(&caller.name));
