@@ -55,7 +55,8 @@ fn run_slurmctld(machine: &mut Machine, member: &Membership, blobs: &Blobs) -> R
         && services::declares_accounts(member)
         && machine.running_fingerprint(NAME) != Some(&fingerprint)
     {
-        if !has_accounting(&running) || machine.running_fingerprint(NAME).is_none() {
+        // A dead slurmctld does not wait for that.
+        if machine.running_fingerprint(NAME).is_none() {
             let lines =
                 conf.0.lines().filter(|line| SlurmConf(line.to_string()).value(ENFORCE).is_none());
             let lenient = SlurmConf(lines.flat_map(|line| [line, "\n"]).collect());
@@ -148,9 +149,8 @@ fn has_accounting(conf: &SlurmConf) -> bool {
 
 /// slurmctld neither ends while slurmdbd hangs, nor starts with a new GPU type while it is away.
 fn wait_for_slurmdbd(machine: &Machine) -> Result<()> {
-    let slurm = Client::on(machine).within(PROBE);
-    let answer = block_on(slurm.ask("sacctmgr", &["--noheader", "show", "cluster"]));
-    answer.map(drop).context("slurmctld keeps its old config until slurmdbd answers")
+    services::probe_slurmdbd(machine)
+        .context("slurmctld keeps its old config until slurmdbd answers")
 }
 
 /// slurmctld opens its port before it reads its nodes and its queue, and may still fail on those.
@@ -158,6 +158,10 @@ fn answers(machine: &mut Machine, daemon: &Daemon) -> Result<bool> {
     let slurm = Client::on(machine).within(PROBE);
     let mut has_answered = false;
     wait_until(FIRST_ANSWER, || {
+        // It may be waiting for a slurmdbd that the next pass starts again.
+        if machine.has_lost_a_daemon() {
+            return true;
+        }
         has_answered = block_on(slurm.ask("scontrol", &["show", "config"])).is_ok();
         has_answered || !machine.is_current(daemon)
     });

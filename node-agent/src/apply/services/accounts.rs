@@ -3,6 +3,7 @@
 use std::{
     fs,
     process::{Command, Stdio},
+    time::Duration,
 };
 
 use anyhow::{Context, Result, ensure};
@@ -12,12 +13,14 @@ use prost::Message;
 use super::associations::{ASSOCIATION_FORMAT, Books, MARK};
 use crate::apply::{
     files,
+    head::{Client, block_on},
     machine::Machine,
     own_account, programs,
     steps::{Blobs, Holds, Step},
 };
 
 const DEADLINE_SECONDS: &str = "60";
+const PROBE: Duration = Duration::from_secs(5);
 /// Holds the digest of the accounts that were last put in place.
 const DONE: &str = "accounts.done";
 
@@ -68,6 +71,12 @@ fn keep_accounts(machine: &mut Machine, member: &Membership, _: &Blobs) -> Resul
     }
 }
 
+/// Finds out quickly that slurmdbd hangs, where a real question would hold up the pass.
+pub fn probe_slurmdbd(machine: &Machine) -> Result<()> {
+    let slurm = Client::on(machine).within(PROBE);
+    block_on(slurm.ask("sacctmgr", &["--noheader", "show", "cluster"])).map(drop)
+}
+
 fn read_books(machine: &Machine, cluster: &str) -> Result<Books> {
     let show = |words: &str| run(machine, "sacctmgr", &format!("-n -P show {words}"));
     let associations =
@@ -86,6 +95,7 @@ fn change(machine: &Machine, command: &str) -> Result<()> {
 }
 
 fn reconcile(machine: &Machine, cluster: &str, wanted: &Accounting) -> Result<()> {
+    probe_slurmdbd(machine).context("slurmdbd does not answer")?;
     let changes = read_books(machine, cluster)?.changes(cluster, &wanted.accounts);
     changes.commands.iter().try_for_each(|command| change(machine, command))?;
     if let Err(error) = delete_idle(machine, cluster, &changes.unwanted) {

@@ -9,7 +9,7 @@ mod slurmdbd;
 use muster_proto::v1::{Accounting, Membership};
 
 pub use self::{
-    accounts::{SLURM_ACCOUNTS, declares_accounts, grant_accounts},
+    accounts::{SLURM_ACCOUNTS, declares_accounts, grant_accounts, probe_slurmdbd},
     helpers::{MAILER, SPANK},
     slurmdbd::SLURMDBD,
 };

@@ -76,9 +76,7 @@ fn no_srun_fails_and_no_job_starts_early_for_a_restart(slurm: Slurm) {
     wait_for("the job to start", || state(head, &job).starts_with("RUNNING"));
     the_restart_waits_for_slurmdbd(&lab);
 
-    head.kill_agent();
-    head.run(&format!("kill {}", head.pid_of("slurmctld").unwrap()));
-    wait_for("slurmctld to end", || head.pid_of("slurmctld").is_none());
+    stop_agent_and_slurmctld(head);
     head.run("touch /shared/go");
     wait_for("the job's srun", || head.path("/shared/gone").exists());
     // Slurm's own default gives up after 10 s.
@@ -87,33 +85,43 @@ fn no_srun_fails_and_no_job_starts_early_for_a_restart(slurm: Slurm) {
     wait_for("the job to end", || head.run("squeue --noheader").is_empty());
     assert_says(state(head, &job), "COMPLETED");
 
-    the_first_account_starts_no_job(&lab);
+    the_first_account_starts_no_job(&lab, || {}, || {});
 }
 
-on_each_slurm!(accounts_that_come_with_accounting_start_no_job);
+on_each_slurm!(a_first_account_that_finds_slurmctld_stopped_starts_no_job);
 
-fn accounts_that_come_with_accounting_start_no_job(slurm: Slurm) {
-    let lab = start(slurm, "n[1-2]", "");
-    lab.apply(&profile("accounting: {}"));
-    the_first_account_starts_no_job(&lab);
+fn a_first_account_that_finds_slurmctld_stopped_starts_no_job(slurm: Slurm) {
+    let lab = start(slurm, "n[1-2]", "accounting: {}");
+    let head = lab.host("head");
+    the_first_account_starts_no_job(&lab, || stop_agent_and_slurmctld(head), || head.start_agent());
+}
+
+fn stop_agent_and_slurmctld(head: &Host) {
+    head.kill_agent();
+    head.run(&format!("kill {}", head.pid_of("slurmctld").unwrap()));
+    wait_for("slurmctld to end", || head.pid_of("slurmctld").is_none());
 }
 
 fn the_restart_waits_for_slurmdbd(lab: &Lab) {
     let head = lab.host("head");
     let (slurmdbd, slurmctld) = (head.pid_of("slurmdbd").unwrap(), head.pid_of("slurmctld"));
     head.run(&format!("kill -STOP {slurmdbd}"));
-    lab.apply(&profile("accounting: {}\nslurm: { settings: { MaxJobCount: '99' } }"));
+    // An srun that comes before its node has registered again waits for SlurmctldTimeout.
+    let settings = "slurm: { settings: { MaxJobCount: '99', SlurmctldTimeout: '60' } }";
+    lab.apply(&profile(&format!("accounting: {{}}\n{settings}")));
     lab.muster("cluster update c");
     wait_for("the hold", || head.agent_log().contains("until slurmdbd answers"));
     assert_eq!(head.pid_of("slurmctld"), slurmctld);
     expect_setting(head, "MaxJobCount", "10000");
     head.run(&format!("kill -CONT {slurmdbd}"));
     expect_setting(head, "MaxJobCount", "99");
+    wait_for("n1's new config", || {
+        lab.host("n1").run("cat /etc/slurm/slurm.conf").contains("Count=99")
+    });
     lab.wait_for_state("c", "ready");
 }
 
-/// The profile's second version has accounting.
-fn the_first_account_starts_no_job(lab: &Lab) {
+fn the_first_account_starts_no_job(lab: &Lab, before: impl Fn(), after: impl Fn()) {
     let head = lab.host("head");
     let cluster = "kind: Cluster\nname: c\nprofile: p\nusers: [{ name: ada, uid: 2901 }]\n";
     lab.apply(cluster);
@@ -122,14 +130,16 @@ fn the_first_account_starts_no_job(lab: &Lab) {
     let later =
         head.run_as("ada", "sbatch --parsable --output=/dev/null --begin=now+1hour --wrap true");
     let begin = || head.run(&format!("scontrol show job {later} | grep -o 'EligibleTime=[^ ]*'"));
-    let before = begin();
+    let asked = begin();
 
     let accounts = "accounts: [{ name: chem, users: [ada] }]";
-    lab.apply(&format!("{cluster}profile_version: 2\n{accounts}\n"));
+    before();
+    lab.apply(&format!("{cluster}{accounts}\n"));
+    after();
     expect_setting(head, "AccountingStorageEnforce", "associations");
     wait_for("ada's association", || {
         head.try_run("runuser -u ada -- srun -D / true").status.success()
     });
-    assert_eq!(begin(), before);
+    assert_eq!(begin(), asked);
     assert_eq!(state(head, &later), "PENDING BeginTime");
 }
