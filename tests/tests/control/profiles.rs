@@ -143,7 +143,8 @@ fn deleting_asks_first_and_frees_the_machines() {
     assert_says(control.refusal("cluster delete wice"), "--yes");
     assert_says(control.refusal("node remove g1"), "--replace g1");
 
-    control.muster("cluster delete wice --yes --wait");
+    assert_says(control.refusal("cluster delete wice --yes"), "does not say whether jobs run");
+    control.muster("cluster delete wice --yes --force --wait");
     wait_for("the release", || control.column("node list --state free", "name").len() == 3);
     assert!(fleet.membership("g1").is_none());
     control.muster(CREATE);

@@ -1,5 +1,6 @@
 //! Clients that speak the wire format themselves, and so can say what no agent would.
 
+use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
 
 use muster_proto::{
@@ -7,7 +8,10 @@ use muster_proto::{
     tls::{self, Identity, Trust},
     v1::{agent_client::AgentClient, enrollment_client::EnrollmentClient, *},
 };
-use muster_tests::{control::ControlPlane, machines::Machine};
+use muster_tests::{
+    control::{ControlPlane, wait_for},
+    machines::Machine,
+};
 use rcgen::{CertificateParams, KeyPair};
 use tokio::{runtime::Runtime, sync::mpsc};
 use tokio_stream::wrappers::UnboundedReceiverStream;
@@ -102,10 +106,14 @@ impl Fleet {
     ) -> Self {
         let (runtime, dialler) = (Runtime::new().unwrap(), Dialler::new(control));
         let heard = Arc::<Mutex<Vec<_>>>::default();
+        let mut count = 0;
         for (name, facts) in nodes {
             let identity = runtime.block_on(dialler.enroll(&name, facts.clone())).unwrap();
             let stream = runtime.block_on(dialler.open(Some(&identity), hello(&name, facts)));
             let (Stream { up, mut down }, heard) = (stream.unwrap(), heard.clone());
+            let send = move |kind| up.send(AgentMessage { kind: Some(kind) }).ok();
+            send(agent_message::Kind::Status(Status::default()));
+            count += 1;
             runtime.spawn(async move {
                 while let Ok(Some(message)) = down.message().await {
                     let Some(control_message::Kind::Assignment(assignment)) = message.kind else {
@@ -116,13 +124,18 @@ impl Fleet {
                         cluster_id: assignment.membership.clone().unwrap_or_default().cluster_id,
                         ..Status::default()
                     };
-                    let slurm = SlurmReport { error: "not installed".into(), ..Default::default() };
-                    up.send(AgentMessage { kind: Some(agent_message::Kind::Slurm(slurm)) }).ok();
+                    let (generation, error) = (assignment.generation, "not installed".into());
+                    let slurm = SlurmReport { generation, error, ..Default::default() };
                     heard.lock().unwrap().push((name.clone(), assignment));
-                    up.send(AgentMessage { kind: Some(agent_message::Kind::Status(status)) }).ok();
+                    send(agent_message::Kind::Status(status));
+                    send(agent_message::Kind::Slurm(slurm));
                 }
             });
         }
+        wait_for("each node's first assignment", || {
+            let heard = heard.lock().unwrap();
+            BTreeSet::from_iter(heard.iter().map(|(name, _)| name)).len() == count
+        });
         Self { heard, _runtime: runtime }
     }
 
