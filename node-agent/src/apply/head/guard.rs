@@ -55,6 +55,11 @@ pub fn guard_again(machine: &Machine, running: &SlurmConf, new: &SlurmConf) -> R
     Losses::between(running, new).refuse_harm(machine, running)
 }
 
+/// Whether a node that stays gets other CPUs or GRES.
+pub fn redefines_a_node(running: &SlurmConf, new: &SlurmConf) -> bool {
+    !Losses::between(running, new).redefined.is_empty()
+}
+
 /// Names the running jobs of this head's slurmctld, if it answers. It blocks.
 pub fn jobs_in_the_way(machine: &Machine) -> Option<String> {
     conf_on_disk(machine).filter(listens)?;

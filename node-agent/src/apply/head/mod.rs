@@ -23,7 +23,7 @@ use tokio::sync::{Notify, mpsc, watch};
 
 pub use self::{
     client::{Client, block_on},
-    guard::{guard, guard_again, jobs_in_the_way},
+    guard::{guard, guard_again, jobs_in_the_way, redefines_a_node},
     trial::try_config,
 };
 use super::{publish, role::Role};

@@ -7,8 +7,8 @@ use super::{Client, table};
 use crate::apply::slurm_user;
 
 /// How slurmctld's own reasons begin when it drains a node that registers with too little.
-const REGISTRATION_REASONS: [&str; 5] =
-    ["Low RealMemory", "Low CPUs", "Low socket", "Low TmpDisk", "gres/"];
+const REGISTRATION_REASONS: [&str; 6] =
+    ["Low RealMemory", "Low CPUs", "Low socket", "Low TmpDisk", "gres/", "Invalid GRES"];
 /// Those for a node that it sets down.
 const DOWN_REASONS: [&str; 2] = ["Not responding", "Node unexpectedly rebooted"];
 /// Those for a job that failed to start or end there.

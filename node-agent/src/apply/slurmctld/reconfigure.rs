@@ -13,7 +13,7 @@ use super::{NAME, PROBE, QUESTION};
 use crate::apply::{
     config::SlurmConf,
     daemons::{Daemon, PATIENCE},
-    head::{Client, block_on, nodes::Row},
+    head::{Client, block_on, nodes::Row, redefines_a_node},
     machine::Machine,
     process::wait_until,
 };
@@ -25,11 +25,12 @@ const NEED_A_RESTART: &str = "ClusterName SlurmctldHost SlurmctldPort SlurmdPort
 const SLURMDS_RETURN_WITHIN: Duration = Duration::from_secs(5);
 
 /// A node that drains may have lost a GPU. Its slurmd would not come back then, and Slurm would end
-/// the jobs that still run there.
+/// the jobs that still run there. A redefined node would register again with its old files.
 pub fn is_safe(running: &SlurmConf, new: &SlurmConf, nodes: &[Row]) -> bool {
     let is_draining =
         |row: &Row| ["draining", "failing"].iter().any(|state| row.states.state.starts_with(state));
     NEED_A_RESTART.split_whitespace().all(|key| running.value(key) == new.value(key))
+        && !redefines_a_node(running, new)
         && !nodes.iter().any(|row| is_draining(row) || row.invalid)
 }
 
