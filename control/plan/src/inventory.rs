@@ -77,6 +77,8 @@ pub enum Severity {
 pub struct Progress {
     pub generation: u64,
     pub holding: Holding,
+    /// Its agent looks after jobs and people's changes when it restarts Slurm's daemons.
+    pub guards_jobs: bool,
     /// The generation of the config that all its daemons have loaded, and that slurmctld has.
     pub running: u64,
     pub slurmctld: u64,

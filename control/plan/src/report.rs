@@ -92,6 +92,12 @@ pub struct CheckResult {
     pub round: u64,
     pub output: String,
     pub error: Option<String>,
+    /// The error may yet pass.
+    #[serde(skip)]
+    pub is_retrying: bool,
+    /// A check's job could not start, so it proved nothing.
+    #[serde(skip)]
+    pub has_skipped: bool,
 }
 
 impl Report {

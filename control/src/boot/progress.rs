@@ -79,7 +79,8 @@ impl State {
         // A node that still holds its cluster has found a job that the head had not reported.
         let is_dirty = |name: &NodeName, release: &Release| {
             self.inventory.get(name).is_some_and(|node| {
-                let has_left = node.progress.is_none() || node.is_clean() || release.force;
+                let is_gone = node.progress.is_none() && !release.is_held_up;
+                let has_left = is_gone || node.is_clean() || release.force;
                 has_left && node.must_reboot_after(release)
             })
         };

@@ -112,6 +112,7 @@ pub fn status(status: v1::Status) -> Result<News> {
     let progress = Progress {
         generation: status.generation,
         holding: holding(&status)?,
+        guards_jobs: status.running.is_some(),
         running: running.node,
         slurmctld: running.slurmctld,
         config_blocked: optional_line(&status.config_blocked),
@@ -188,6 +189,8 @@ pub fn report(report: v1::SlurmReport) -> Result<Report> {
         round: checks.round,
         output: output(&checks.output),
         error: optional_line(&checks.error),
+        is_retrying: checks.retrying,
+        has_skipped: checks.skipped,
     });
     Ok(Report {
         generation: report.generation,

@@ -44,6 +44,7 @@ pub struct State {
     pub vault: Arc<Vault>,
     pub ca_fingerprint: String,
     pub started: Timestamp,
+    generation_at_start: u64,
     reconnect_grace_seconds: u64,
 
     // Made from the tables.
@@ -83,9 +84,11 @@ impl State {
         ca_fingerprint: String,
     ) -> anyhow::Result<Self> {
         let nodes = quarantine::spread(&mut tables);
+        let plan = tables.plan()?;
         let mut state = Self {
             intent: tables.intent()?,
-            plan: tables.plan()?,
+            generation_at_start: plan.generation,
+            plan,
             tables,
             vault,
             ca_fingerprint,

@@ -1,7 +1,7 @@
 //! What is known of clusters that run on nodes and not in the store.
 
 use muster_plan::{
-    inventory::Held,
+    inventory::{Held, Holding, Progress},
     names::{Name, NodeName},
     planner::Plan,
     report::Report,
@@ -44,6 +44,19 @@ impl State {
             self.hear_report(&head, report);
         }
         self.plan_now();
+    }
+
+    /// Orders that came after the store's last generation and before this server started are a lost
+    /// store's. They may be only a drain, which this one must not lift for not knowing of it.
+    pub(super) fn notice_lost_orders(&self, node: &NodeName, progress: &mut Progress) {
+        let heard = progress.generation;
+        let is_lost = self.generation_at_start < heard && heard < self.started.0
+            || self.plan.orphans.get(node).is_some_and(|held| held.generation == heard);
+        if let Holding::Cluster(held) = &mut progress.holding
+            && is_lost
+        {
+            held.generation = held.generation.max(heard);
+        }
     }
 
     /// Also before the next plan has taken in what the node said.

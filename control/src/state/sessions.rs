@@ -157,7 +157,8 @@ impl State {
         match news {
             News::Facts(measured) => self.observe(name, measured),
             News::Health(conditions) => self.edit_node(name, |it| it.conditions = conditions),
-            News::Status { progress, ssh_host_keys } => {
+            News::Status { mut progress, ssh_host_keys } => {
+                self.notice_lost_orders(name, &mut progress);
                 if progress.holding == Holding::Nothing && self.inventory[name].held().is_some() {
                     self.forget_reports_of(name);
                 }

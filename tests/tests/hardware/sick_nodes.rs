@@ -106,26 +106,29 @@ fn a_fault_drains_its_node_and_spares_the_job_on_it() {
 #[test]
 fn the_breaker_limits_drains_and_an_admins_drain_is_never_resumed() {
     let lab =
-        h100_cluster(Slurm::V22_05, "n[1-3]", &Machine::genoa_h100(), "max_drained_percent: 70");
-    let set_ecc = |node, errors| {
-        lab.host(node).root().edit_gpus(|state| state.gpus[0].uncorrected_ecc_errors = errors);
+        h100_cluster(Slurm::V22_05, "n[1-3]", &Machine::genoa_h100(), "max_drained_percent: 40");
+    let lose_mount = |node, is_lost| {
+        let fstab = if is_lost { "nas:/data /data nfs defaults 0 0" } else { "" };
+        lab.host(node).root().set("etc/fstab", fstab);
     };
     lab.host("head").run("scontrol update NodeName=n1 State=DRAIN Reason='new fan'");
-    set_ecc("n1", 1);
+    lose_mount("n1", true);
     lab.host("n2").root().log_kernel("NVRM: Xid (PCI:0000:9a:00): 79, GPU has fallen off the bus.");
     expect(&lab, "n2", &format!("drained {FELL_OFF}"));
     wait_for("both faults", || events(&lab, "node.drained").len() == 2);
 
-    set_ecc("n3", 1);
+    lose_mount("n3", true);
     wait_for("the breaker's alert", || !events(&lab, "cluster.breaker").is_empty());
-    assert_says(&events(&lab, "cluster.breaker")[0], "n3 not drained");
+    assert_says(&events(&lab, "cluster.breaker")[0], "not drained: n3 (");
     assert_eq!(sinfo(&lab, "n3", "%T"), "idle");
 
     // n3 takes the place of n1, so by then the head has been told that n1 is well.
-    set_ecc("n1", 0);
-    expect(&lab, "n3", "drained muster: GPU 0 (0000:06:00.0) had an uncorrectable ECC error");
-    set_ecc("n3", 0);
+    lose_mount("n1", false);
+    expect(&lab, "n3", "drained muster: ");
+    lose_mount("n3", false);
     expect(&lab, "n3", "idle");
+    lab.host("n3").root().edit_gpus(|state| state.gpus[0].uncorrected_ecc_errors = 1);
+    expect(&lab, "n3", "drained muster: GPU 0 (0000:06:00.0) had an uncorrectable ECC error");
     assert_eq!(sinfo(&lab, "n1", "%T %E"), "drained new fan");
 
     // The Xid is still in the kernel log, and stays dismissed.

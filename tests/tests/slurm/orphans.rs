@@ -74,6 +74,15 @@ fn a_restored_store_leaves_newer_clusters_alone(slurm: Slurm) {
     let lab = start(slurm, "n[1-3]");
     let head = lab.host("head");
     lab.backup_command("backup");
+    lab.muster("node drain n2 --reason DIMM");
+    wait_for("the drain", || head.run("sinfo -R").contains("DIMM"));
+    restore(&lab);
+    lab.wait_for_state("c", "ahead");
+    wait_for("its report", || lab.muster("cluster adopt c --dry-run").contains("n2 stays drained"));
+    lab.muster("cluster adopt c --yes");
+    lab.wait_for_state("c", "degraded");
+    lab.muster("node resume n2");
+
     lab.apply(&profile("").replace("gpu:", "main:").replace("pools.gpu", "pools.main"));
     change(&lab, "update c --set nodes=3");
     let job = LongJob::start(head, USER, "--nodelist=n3 --partition=main");

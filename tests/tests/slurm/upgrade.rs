@@ -30,22 +30,24 @@ fn released_agents_keep_their_cluster_and_its_jobs(slurm: Slurm) {
     let head = lab.host("head");
     let job = LongJob::start(head, USER, "--nodelist=n1");
 
+    let before = daemons(&lab);
     lab.kill_server();
     lab.use_server(binaries::muster());
     lab.start_server();
     lab.wait_for_nodes();
     lab.wait_for_state("c", "ready");
+    assert_eq!(daemons(&lab), before, "an old head restarts slurmctld with no guard");
     change(&lab, "update c --set nodes=3");
     change(&lab, "update c --set nodes=1");
     assert_eq!(listed(head), "n1");
     wait_for("the others to be free", || lab.column("node list n[2-3]", "state") == ["free"; 2]);
     job.assert_runs(head);
 
-    let before = daemons(&lab);
     lab.hosts().iter().for_each(Host::restart_agent);
-    lab.wait_for_nodes();
+    wait_for("the new defaults", || {
+        head.try_run("grep MessageTimeout /etc/slurm/slurm.conf").status.success()
+    });
     lab.wait_for_state("c", "ready");
-    assert_eq!(daemons(&lab), before);
     assert_eq!(head.run("id -u muster"), "2000");
     change(&lab, "update c --set nodes=2");
     job.finish(head);

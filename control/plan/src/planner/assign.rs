@@ -34,12 +34,16 @@ pub struct Seat<'a> {
 pub struct Assignments<'a> {
     plan: &'a Plan,
     seats: HashMap<&'a NodeName, Seat<'a>>,
+    /// Of clusters that are ahead of the store. One that has rebooted needs a seat to mount the
+    /// storage, where it finds the record to adopt and starts no slurmctld.
+    searching_heads: HashMap<&'a NodeName, Seat<'a>>,
 }
 
 impl<'a> Assignments<'a> {
     pub fn of(plan: &'a Plan) -> Self {
         let mut seats = HashMap::new();
-        for (name, cluster) in plan.clusters.iter().filter(|(_, cluster)| !plan.is_ahead(cluster)) {
+        let mut searching_heads = HashMap::new();
+        for (name, cluster) in &plan.clusters {
             let seat = |issued: &'a Issued| Seat {
                 name,
                 cluster,
@@ -47,6 +51,12 @@ impl<'a> Assignments<'a> {
                 generation: issued.generation,
                 head_orders: None,
             };
+            if plan.is_ahead(cluster) {
+                let stored =
+                    cluster.newest_issued().filter(|it| it.blueprint.site.storage.is_some());
+                searching_heads.extend(cluster.head().zip(stored.map(seat)));
+                continue;
+            }
             let hosts = |issued: &'a Issued| {
                 let hosts = issued.blueprint.hosts().map(|(host, _)| host);
                 hosts.filter(|host| cluster.members.contains_key(host))
@@ -69,14 +79,14 @@ impl<'a> Assignments<'a> {
                 );
             }
         }
-        Self { plan, seats }
+        Self { plan, seats, searching_heads }
     }
 
     pub fn order<'b>(&'b self, name: &NodeName, node: &'b Node) -> Order<'b> {
         let (release, seat) = (self.plan.releasing.get(name), self.seats.get(name));
         match node.progress.as_ref().map(|progress| &progress.holding) {
             None | Some(Holding::Unknown) => Order::Silence,
-            Some(Holding::Nothing) => match seat {
+            Some(Holding::Nothing) => match seat.or(self.searching_heads.get(name)) {
                 Some(seat) if release.is_none() => Order::Member(*seat),
                 _ => Order::Free,
             },

@@ -124,6 +124,9 @@ pub fn next(context: &Context, cluster: &ClusterPlan, holds: Holds) -> Option<St
         groups,
         partitions,
         topology,
+        // Nobody asks for this change, so it waits for a head that can make it safely.
+        long_timeouts: base.is_none_or(|base| base.layout.long_timeouts)
+            || head.progress.as_ref().is_some_and(|progress| progress.guards_jobs),
     };
     let services = auth_domain::services(context, cluster, profile)?;
     services.configure(&mut layout, &host.paths.config_dir);

@@ -20,7 +20,8 @@ pub fn update(
     if let Some(result) = result(context, orders).filter(|_| is_of_live) {
         cluster.checks.ever_passed |= result.error.is_none();
         cluster.checks.is_failing = result.error.is_some();
-        cluster.checks.result = Some(result.clone());
+        cluster.checks.result =
+            Some(CheckResult { is_retrying: false, has_skipped: false, ..result.clone() });
     }
     let (Some(live), Some(profile), Some(report)) =
         (&cluster.live, &cluster.profile, context.report())

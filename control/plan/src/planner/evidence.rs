@@ -91,7 +91,7 @@ fn running(world: World, report: &Report, node: &NodeName) -> Option<String> {
     name_jobs(jobs.into_iter().map(|&at| &report.jobs[at]))
 }
 
-fn clients(world: World, report: &Report, node: &NodeName) -> Option<String> {
+pub(super) fn clients(world: World, report: &Report, node: &NodeName) -> Option<String> {
     let jobs = names(world, node).into_iter().find_map(|name| report.queue.waiting_at.get(name));
     jobs.map(|jobs| report.queue.describe(jobs))
 }

@@ -21,7 +21,11 @@ pub fn update(context: &Context, cluster: &mut ClusterPlan, outlook: &mut Cluste
         let node = context.world.nodes.get(name)?;
         if let Some(reason) = upkeep::fault(context, name, settings, was_faulty) {
             let broken_gpu = node.broken_gpu();
-            return Some((name, (broken_gpu.is_some(), broken_gpu.unwrap_or(reason))));
+            let is_gpu = broken_gpu.is_some();
+            // Slices that are missing while the pool's settings fail are the effect, not the cause.
+            let cause = broken_gpu
+                .filter(|_| !settings.is_some_and(|pool| upkeep::is_unset(context, pool, node)));
+            return Some((name, (is_gpu, cause.unwrap_or(reason))));
         }
         // Taken over, it ends like any other drain. Only a node that is connected is known to be well.
         let own_drain = context.report()?.nodes.get(name)?.self_drain();

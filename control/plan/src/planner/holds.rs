@@ -154,7 +154,7 @@ fn still_asked_for<'a>(
             let jobs = report.queue.asking_for.get(&**word)?;
             Some((word, Some(report.queue.describe(jobs))))
         }
-        None => (cluster.live.is_some() && old.features.contains(word)).then_some((word, None)),
+        None => (cluster.has_run && old.features.contains(word)).then_some((word, None)),
     };
     vanishing.into_iter().filter_map(asked).collect()
 }

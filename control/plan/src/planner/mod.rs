@@ -112,6 +112,11 @@ fn step(world: World, previous: &Plan) -> (Plan, Outlook) {
     }
     plan.releasing
         .retain(|name, release| world.nodes.get(name).is_some_and(|it| !has_left(it, release)));
+    for (name, release) in &mut plan.releasing {
+        let node = &world.nodes[name];
+        let heard = node.progress.as_ref().filter(|it| it.generation >= release.generation);
+        release.is_held_up = heard.map_or(release.is_held_up, |_| node.held().is_some());
+    }
     orphans::update(world, &mut plan);
 
     let mut outlook = Outlook::default();
@@ -141,6 +146,7 @@ fn step(world: World, previous: &Plan) -> (Plan, Outlook) {
                 cluster_id: Some(cluster.id.clone()),
                 generation: stamp,
                 force: context.deployment.deletion.is_some_and(|deletion| deletion.force),
+                is_held_up: false,
                 at: world.now,
                 address,
             };

@@ -45,6 +45,9 @@ pub struct Release {
     /// Jobs are ended for it.
     #[serde(default)]
     pub force: bool,
+    /// When last heard, the node was waiting for a job that it had found.
+    #[serde(default)]
+    pub is_held_up: bool,
     #[serde(default)]
     pub at: Timestamp,
     /// The tenant address that it may still be using.
@@ -147,6 +150,10 @@ pub struct Rollout {
     pub canary: Option<NodeName>,
     /// The checks passed before, so their failing is the new config's doing.
     pub with_checks: bool,
+    /// These settings and files have failed the checks, so they go nowhere without passing them.
+    pub is_suspect: bool,
+    /// Since when the head has said that Slurm does not answer.
+    pub silent_since: Option<Timestamp>,
     pub admitted: BTreeSet<NodeName>,
     /// Those that were admitted last, and since when they are waited for.
     pub wave: BTreeSet<NodeName>,
@@ -164,13 +171,15 @@ pub enum Phase {
 }
 
 impl Rollout {
-    pub(super) fn new(previous: Issued, with_checks: bool) -> Self {
+    pub(super) fn new(previous: Issued, with_checks: bool, is_suspect: bool) -> Self {
         let (admitted, wave) = Default::default();
         Self {
             previous,
             phase: Phase::Canary,
             canary: None,
             with_checks,
+            is_suspect,
+            silent_since: None,
             admitted,
             wave,
             since: None,
@@ -194,6 +203,9 @@ pub struct Refused {
     pub aim: u64,
     #[serde(default)]
     pub repeats: u32,
+    /// Only a job shows what is wrong with it.
+    #[serde(default)]
+    pub by_checks: bool,
     /// The last good blueprint, if that is not the live one.
     #[serde(default)]
     pub fallback: Option<Arc<Blueprint>>,

@@ -71,6 +71,7 @@ impl Plan {
                 cluster_id: Some(held.id),
                 generation: self.generation,
                 force,
+                is_held_up: false,
                 at: now,
                 address: None,
             };

@@ -3,8 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use super::{
-    ClusterOutlook, ClusterPlan, Context, Drain, Harm, JobEvidence, Release, drains::order,
-    evidence::under_drain,
+    ClusterOutlook, ClusterPlan, Context, Drain, Harm, JobEvidence, Release,
+    drains::order,
+    evidence::{self, under_drain},
 };
 use crate::{
     boot::ImageRef,
@@ -90,6 +91,11 @@ pub fn roll(
     let fronts: Vec<_> = fronts.map(|(name, ..)| (*name).clone()).collect();
     if !fronts.is_empty() {
         let compute: BTreeSet<_> = issued().flat_map(|it| it.compute_nodes().into_keys()).collect();
+        // A queued srun can only end if the nodes stay in service.
+        let waiting = |name| evidence::clients(context.world, context.report()?, name);
+        if let Some((name, jobs)) = fronts.iter().find_map(|name| Some((name, waiting(name)?))) {
+            return outlook.waits.push(format!("{name} reboots after {jobs}"));
+        }
         compute.iter().copied().chain(&fronts).for_each(|name| hold(drains, name));
         let is_drained =
             |name: &&NodeName| under_drain(context, cluster, Harm::Redefine(name)).is_clear();

@@ -64,9 +64,11 @@ fn withdraw(context: &Context, cluster: &mut ClusterPlan) {
 
 fn go_live(context: &Context, cluster: &mut ClusterPlan, staged: Issued) {
     let with_checks = cluster.checks.ever_passed && !cluster.checks.is_failing;
+    let is_suspect =
+        cluster.refused.as_ref().is_some_and(|it| it.casts_doubt_on(&staged.blueprint));
     let previous = (cluster.live.take())
         .filter(|live| !staged.restores && waves::are_needed(&live.blueprint, &staged.blueprint));
-    cluster.rollout = previous.map(|previous| Rollout::new(previous, with_checks));
+    cluster.rollout = previous.map(|previous| Rollout::new(previous, with_checks, is_suspect));
     if cluster.rollout.is_none() && !staged.restores {
         cluster.refused = None;
     }
@@ -83,6 +85,7 @@ impl ClusterPlan {
         let earlier = self.refused.take();
         let repeats = earlier.as_ref().filter(|it| it.aim == failed.aim).map(|it| it.repeats + 1);
         self.refused.insert(Refused {
+            by_checks: earlier.as_ref().is_some_and(|it| it.casts_doubt_on(&failed.blueprint)),
             blueprint: failed.blueprint,
             aim: failed.aim,
             error,
@@ -94,6 +97,13 @@ impl ClusterPlan {
 }
 
 impl Refused {
+    fn casts_doubt_on(&self, other: &Blueprint) -> bool {
+        let failed = &self.blueprint;
+        self.by_checks
+            && failed.layout.settings == other.layout.settings
+            && failed.files == other.files
+    }
+
     fn retry_at(&self) -> Timestamp {
         self.at.plus_seconds(RETRY_REFUSED_SECONDS << self.repeats.min(MOST_DOUBLINGS))
     }
@@ -160,12 +170,17 @@ fn aim(
     let is_retrying = cluster.staged.as_ref().is_some_and(|staged| !staged.restores)
         || cluster.rollout.is_some() && !has_failed;
     let refused = cluster.refused.as_ref().filter(|refused| {
-        has_failed
-            || !is_retrying && refused.aim == step.aim && context.world.now < refused.retry_at()
+        let is_too_soon = refused.aim == step.aim && context.world.now < refused.retry_at();
+        let cannot_be_proved = || {
+            refused.casts_doubt_on(&step.blueprint) && !waves::has_an_idle_node(context, cluster)
+        };
+        has_failed || !is_retrying && (is_too_soon || cannot_be_proved())
     });
     let restores = refused.is_some();
     if let Some(refused) = refused {
-        outlook.wake_by(refused.retry_at());
+        if context.world.now < refused.retry_at() {
+            outlook.wake_by(refused.retry_at());
+        }
         let good = refused.fallback.as_ref().or(cluster.live.as_ref().map(|it| &it.blueprint))?;
         step = blueprint::restored(context, cluster, good, step);
     }
@@ -210,7 +225,11 @@ fn stage(context: &Context, cluster: &mut ClusterPlan, next: Issued, outlook: &m
         outlook.wake_by(due);
     } else if is_head_free(context, cluster) && (cluster.rollout.is_none() || has_failed) {
         let revision = next.blueprint.revision;
-        cluster.refused.take_if(|refused| !next.restores && refused.blueprint.revision != revision);
+        cluster.refused.take_if(|refused| {
+            !next.restores
+                && refused.blueprint.revision != revision
+                && !refused.casts_doubt_on(&next.blueprint)
+        });
         cluster.staged = Some(Issued { generation: context.stamp, ..next });
         cluster.batch = None;
         cluster.generation = context.stamp;

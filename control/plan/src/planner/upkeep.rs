@@ -23,7 +23,7 @@ impl ClusterPlan {
     }
 }
 
-fn is_unset(context: &Context, pool: &Pool, node: &Node) -> bool {
+pub(super) fn is_unset(context: &Context, pool: &Pool, node: &Node) -> bool {
     // Where jobs choose compute modes, each job's prolog sets its own or the pool's.
     let jobs_set_modes = context.deployment.profile.jobs.gpu_cmode;
     !pool.has_its_mig_on(&node.observed)

@@ -17,6 +17,8 @@ const START_SECONDS: u64 = 60;
 const SILENCE_SECONDS: u64 = 600;
 /// For the agent of a node that Slurm has in service to come back and be the first.
 const RECONNECT_SECONDS: u64 = 30;
+/// For a check whose failure may pass.
+const RECHECK_SECONDS: u64 = 20;
 /// Before it, srun looks up every node of its job in its own slurm.conf.
 const LEARNS_ADDRESSES: SlurmVersion = SlurmVersion::new(23, 11);
 
@@ -51,8 +53,9 @@ pub fn advance(
         }
         Outcome::Failed(error) => {
             let live = cluster.live.clone().expect("a rollout is of the live config");
-            cluster.refuse(live, error, context.world.now).fallback =
-                Some(rollout.previous.blueprint.clone());
+            let refused = cluster.refuse(live, error, context.world.now);
+            refused.fallback = Some(rollout.previous.blueprint.clone());
+            refused.by_checks |= rollout.phase == Phase::Checks;
             rollout.phase = Phase::Failed;
             cluster.rollout = Some(rollout);
             orders.checks.clear();
@@ -80,8 +83,19 @@ fn step(
     // Nodes that seem offline now may only be waiting to reconnect to a restarted server.
     if context.report().is_none() {
         rollout.since = None;
+        let Some(error) = context.world.reports.get(context.name).and_then(|it| it.error.as_ref())
+        else {
+            rollout.silent_since = None;
+            return Outcome::Continues;
+        };
+        let deadline = rollout.silent_since.get_or_insert(now).plus_seconds(START_SECONDS);
+        if now >= deadline {
+            return Outcome::Failed(format!("Slurm does not answer: {error}"));
+        }
+        outlook.wake_by(deadline);
         return Outcome::Continues;
     }
+    rollout.silent_since = None;
     let since = *rollout.since.get_or_insert(now);
 
     let mut is_waiting = false;
@@ -121,21 +135,30 @@ fn step(
             }
         },
         (Phase::Canary, Some(canary))
-            if rollout.with_checks && is_idle(context, cluster, &canary) =>
+            if (rollout.with_checks || rollout.is_suspect)
+                && is_idle(context, cluster, &canary) =>
         {
             checks::start_on_canary(context, cluster, orders);
             rollout.phase = Phase::Checks;
+            rollout.since = Some(now);
             return Outcome::Continues;
         }
-        (Phase::Checks, _) => match checks::result(context, orders) {
-            None => return Outcome::Continues,
-            Some(result) => {
-                if let Some((error, canary)) = result.error.as_ref().zip(rollout.canary.as_ref()) {
-                    return Outcome::Failed(format!("{canary}: a check failed: {error}"));
-                }
+        (Phase::Checks, _) => {
+            let Some(result) = checks::result(context, orders) else { return Outcome::Continues };
+            let deadline = since.plus_seconds(RECHECK_SECONDS);
+            if result.is_retrying && now < deadline {
+                outlook.wake_by(deadline);
+                return Outcome::Continues;
             }
-        },
+            if let Some((error, canary)) = result.error.as_ref().zip(rollout.canary.as_ref()) {
+                return Outcome::Failed(format!("{canary}: a check failed: {error}"));
+            }
+            rollout.is_suspect &= result.has_skipped;
+        }
         _ => {}
+    }
+    if let Some(refused) = cluster.refused.as_ref().filter(|_| rollout.is_suspect) {
+        return Outcome::Failed(refused.error.clone());
     }
 
     rollout.phase = Phase::Waves;
@@ -181,6 +204,11 @@ fn is_idle(context: &Context, cluster: &ClusterPlan, name: &NodeName) -> bool {
         || cluster.orders.drains.get(name).is_some_and(|drain| !drain.for_change || drain.lasting);
     !is_held_out
         && in_slurm.is_some_and(|state| state.jobs.is_empty() && !state.is_drained_by_others())
+}
+
+pub fn has_an_idle_node(context: &Context, cluster: &ClusterPlan) -> bool {
+    let mut nodes = context.report().into_iter().flat_map(|report| report.nodes.keys());
+    nodes.any(|name| is_idle(context, cluster, name))
 }
 
 fn choose_canary(context: &Context, cluster: &ClusterPlan, rollout: &Rollout) -> Option<NodeName> {

@@ -68,10 +68,14 @@ fn daemons(conf: &mut Writer, layout: &Layout) {
     conf.set("ReturnToService", 2);
     conf.comment("No node forwards messages, so none needs to know of a newly added one.");
     conf.set("TreeWidth", 65533);
-    conf.comment("An srun inside a job waits this long for a slurmctld that is restarting.");
-    conf.set("MessageTimeout", 60);
-    conf.comment("Slurm wants at least five times that. A large GPU job can take minutes to end.");
-    conf.set("UnkillableStepTimeout", 600);
+    if layout.long_timeouts {
+        conf.comment("An srun inside a job waits this long for a slurmctld that is restarting.");
+        conf.set("MessageTimeout", 60);
+        conf.comment(
+            "Slurm wants at least five times that. A large GPU job can take minutes to end.",
+        );
+        conf.set("UnkillableStepTimeout", 600);
+    }
     conf.comment("Machines may differ in the paths at the end of this file.");
     conf.set("DebugFlags", "NO_CONF_HASH");
     conf.comment("Jobs send mail only once this names a mailer.");

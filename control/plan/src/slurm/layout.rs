@@ -24,6 +24,9 @@ pub struct Layout {
     pub partitions: Vec<Partition>,
     #[serde(default)]
     pub topology: Option<Topology>,
+    /// Clients wait out a restart of slurmctld. Format 1 lacks it, and must render as it did.
+    #[serde(default)]
+    pub long_timeouts: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

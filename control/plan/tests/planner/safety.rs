@@ -106,3 +106,30 @@ fn an_adopted_cluster_runs_on_without_a_restart() {
     assert_eq!((site.state("a"), site.members("a")), ("ready".into(), "g[1-2],vm[1-2]".into()));
     assert_eq!((site.slurm("a").restarts, site.slurm("a").jobs.len()), (0, 1));
 }
+
+#[test]
+fn a_config_that_failed_the_checks_is_not_let_through_when_every_node_is_busy() {
+    let mut site = site();
+    settled(&mut site, POOL);
+    settled(&mut site, &format!("{POOL}, slurm: {{ settings: {{ {BAD_FOR_JOBS}: x }} }}"));
+    (1..=6).for_each(|number| assert!(site.start(&name(&format!("g{number}")), None)));
+    site.round();
+    site.now = site.now.plus_seconds(3600);
+    site.settle();
+    assert_eq!((site.state("a"), having(&site, BAD_FOR_JOBS)), ("failed".into(), String::new()));
+}
+
+#[test]
+fn a_config_under_which_slurmctld_falls_silent_is_taken_back() {
+    let mut site = site();
+    settled(&mut site, POOL);
+    assert!(revise(
+        &mut site,
+        "a",
+        &format!("{POOL}, slurm: {{ settings: {{ MaxJobCount: '1' }} }}")
+    ));
+    site.replan();
+    site.slurm("a").answers = false;
+    (0..3).for_each(|_| site.settle());
+    assert_eq!((site.state("a"), having(&site, "MaxJobCount")), ("failed".into(), String::new()));
+}

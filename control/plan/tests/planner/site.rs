@@ -250,7 +250,7 @@ impl Site {
             let error = fails.then(|| "the prolog failed".to_owned());
             report.generation = generation;
             report.checks =
-                Some(CheckResult { round: orders.check_round, error, output: String::new() });
+                Some(CheckResult { round: orders.check_round, error, ..CheckResult::default() });
         }
         let agent = self.agents.get_mut(node).unwrap();
         if agent.is_connected {

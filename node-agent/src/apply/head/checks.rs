@@ -60,7 +60,13 @@ async fn run_until_decided(
         let error = run.all(role, orders).await.err();
         let is_decided = error.is_none() || run.has_failed_on_canary;
         let error = error.map(|error| format!("{error:#}")).unwrap_or_default();
-        let result = CheckResult { round, output: run.output, error };
+        let result = CheckResult {
+            round,
+            output: run.output,
+            error,
+            retrying: !is_decided,
+            skipped: run.has_skipped,
+        };
         if is_decided {
             let saved = files::replace(&role.passed_checks, &result.encode_to_vec(), 0o600, None);
             if let Err(error) = saved {
@@ -79,6 +85,7 @@ struct Run {
     output: String,
     /// That is final. Slurm may have drained the canary for it, so a second try would pass it by.
     has_failed_on_canary: bool,
+    has_skipped: bool,
 }
 
 impl Run {
@@ -100,6 +107,7 @@ impl Run {
                     Outcome::Refused(result) => result,
                     Outcome::NotNow(words) => {
                         self.output += &format!("skipped, since no job can start now ({words})\n");
+                        self.has_skipped = true;
                         continue;
                     }
                 }
