@@ -28,9 +28,28 @@ pub struct Record {
     pub removed_users: BTreeMap<String, RemovedUser>,
     /// Of the accounts that Muster made and has removed. They may still own files.
     pub former_uids: BTreeSet<u32>,
+    /// The subordinate uids of those accounts.
+    pub former_subuids: BTreeSet<IdRange>,
     pub homes: BTreeSet<PathBuf>,
     /// Folders whose content is the cluster's.
     pub slurm_dirs: BTreeSet<PathBuf>,
+}
+
+/// As a line of /etc/subuid has it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct IdRange {
+    pub first: u64,
+    pub count: u64,
+}
+
+impl IdRange {
+    pub fn end(self) -> u64 {
+        self.first.saturating_add(self.count)
+    }
+
+    pub fn contains(self, id: u32) -> bool {
+        (self.first..self.end()).contains(&id.into())
+    }
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]

@@ -59,6 +59,20 @@ fn readable(host: &Host, user: &str, text: &str) -> String {
     host.run_as(user, &format!("grep -rlsF -D skip '{text}' {places} || true"))
 }
 
+/// One of the user's subordinate uids.
+fn subuid(host: &Host, user: &str) -> u32 {
+    let first = host.run(&format!("grep ^{user}: /etc/subuid | cut -d: -f2"));
+    first.parse::<u32>().unwrap() + 999
+}
+
+/// Leaves a file and a process as a rootless container does. Returns their uid.
+fn run_container(host: &Host, user: &str) -> u32 {
+    let uid = subuid(host, user);
+    let script = format!("echo red-thesis >/tmp/{uid}; setsid -f sleep 1000 >/dev/null 2>&1");
+    host.run(&format!("setpriv --reuid {uid} --regid {uid} --clear-groups sh -c '{script}'"));
+    uid
+}
+
 on_each_slurm!(a_clusters_data_is_set_aside_even_by_agents_that_lost_their_state);
 fn a_clusters_data_is_set_aside_even_by_agents_that_lost_their_state(slurm: Slurm) {
     let mut lab = Lab::start(slurm);
@@ -93,9 +107,16 @@ fn a_clusters_data_is_set_aside_even_by_agents_that_lost_their_state(slurm: Slur
     worker.run_as("ada", &format!("umask 77; echo red-thesis | tee {places}; ipcmk -M 100"));
     worker.run_as("ada", "mkdir /scratch/.muster-set-aside; touch /dev/mqueue/a");
     worker.run_as("eve", "umask 77; echo red-thesis | tee ~/e /tmp/e");
+    let [adas_subuid, eves_subuid] = ["ada", "eve"].map(|user| run_container(worker, user));
+    // An account of the site's may have a uid in a user's range.
+    worker.run(&format!("useradd -M -N -K SUB_UID_COUNT=0 -u {} site", adas_subuid + 1));
+    worker.run("install -o site /dev/null /tmp/sites");
     head.run_as("muster", "sbatch --hold --job-name=red-thesis --wrap=true");
     lab.apply(&cluster("red", ada));
     wait_for("eve to go", || !worker.try_run("id eve").status.success());
+    lab.apply(&cluster("red", &format!("{ada}, {{ name: joe, uid: 3003 }}")));
+    wait_for("joe to come", || worker.try_run("id joe").status.success());
+    assert!(subuid(worker, "joe") > eves_subuid);
     lab.wait_for_state("red", "ready");
 
     let job = LongJob::start(head, "muster", "");
@@ -135,6 +156,9 @@ fn a_clusters_data_is_set_aside_even_by_agents_that_lost_their_state(slurm: Slur
     worker.run("test -d /opt/site; test -e /scratch/sites; test $(wc -l </proc/sysvipc/shm) = 1");
 
     assert_eq!(worker.run("ls /dev/mqueue"), "");
+    let containers = format!("pgrep -r S,R -U {adas_subuid},{eves_subuid} || true");
+    assert_eq!(worker.run(&containers), "");
+    assert_eq!(worker.run("find /tmp -maxdepth 1 -uid +99999"), "/tmp/sites");
     assert!(!worker.agent_log().contains("leaving the cluster"), "{}", worker.agent_log());
 
     lab.apply(PROFILE);
@@ -154,7 +178,7 @@ fn a_clusters_data_is_set_aside_even_by_agents_that_lost_their_state(slurm: Slur
     );
     let scratch = set_aside(&lab, "n1", "scratch");
     let folders = scratch.iter().map(path).collect::<Vec<_>>().join(" ");
-    assert_eq!(worker.run(&format!("grep -rl red-thesis {folders} | wc -l")), "7");
+    assert_eq!(worker.run(&format!("grep -rl red-thesis {folders} | wc -l")), "9");
     wait_for("the memory to be freed", || {
         worker.try_run("find /dev/shm -type f").stdout.is_empty()
     });

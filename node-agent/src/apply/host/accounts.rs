@@ -1,17 +1,14 @@
 //! The cluster's users, with the same uid on every member.
 
-use std::{
-    collections::{BTreeSet, HashMap},
-    fs,
-    os::unix::fs::MetadataExt,
-    path::Path,
-};
+use std::{collections::HashMap, fs, os::unix::fs::MetadataExt, path::Path};
 
 use anyhow::{Result, ensure};
 use muster_proto::v1::{self, Membership};
-use nix::unistd::User;
 
-use super::passwd::{NO_PASSWORD, Passwd};
+use super::{
+    owners::{FIRST_ORDINARY_UID, Owners},
+    passwd::{NO_PASSWORD, Passwd},
+};
 use crate::apply::{
     files,
     machine::Machine,
@@ -20,7 +17,6 @@ use crate::apply::{
     steps::{Blobs, Holds, Step},
 };
 
-const FIRST_ORDINARY_UID: u32 = 1000;
 const MOST_TROUBLES_NAMED: usize = 5;
 
 pub const ACCOUNTS: Step = Step {
@@ -34,6 +30,9 @@ pub const ACCOUNTS: Step = Step {
 /// Makes the listed users' accounts, and locks those of the users who are no longer listed.
 fn set_accounts(machine: &mut Machine, member: &Membership, _: &Blobs) -> Result<()> {
     let mut passwd = Passwd::read()?;
+    for range in &machine.record.former_subuids {
+        passwd.skip_range(*range);
+    }
     // One user's trouble must not keep the others out.
     let mut results: Vec<_> =
         member.users.iter().map(|user| add(machine, &mut passwd, user)).collect();
@@ -89,6 +88,9 @@ pub(super) fn retire(machine: &mut Machine, users: &[(String, u32)]) -> Result<(
         return Ok(());
     }
     let mut passwd = Passwd::read()?;
+    let (subuids, _) = passwd.split_subuids(users);
+    machine.record.former_subuids.extend(subuids);
+    machine.save()?;
     passwd.remove(users);
     passwd.save()?;
     for (name, uid) in users {
@@ -103,7 +105,7 @@ pub(super) fn retire(machine: &mut Machine, users: &[(String, u32)]) -> Result<(
 
 /// Kills all that the cluster's users still run, and lets them start nothing more.
 pub fn end_sessions(machine: &mut Machine) -> Result<()> {
-    if machine.record.users.is_empty() {
+    if machine.record.users.is_empty() && machine.record.former_uids.is_empty() {
         return Ok(());
     }
     let mut passwd = Passwd::read()?;
@@ -113,18 +115,19 @@ pub fn end_sessions(machine: &mut Machine) -> Result<()> {
     }
     machine.save()?;
     passwd.save()?;
-    process::kill_all(&processes_of_users(machine))
+    process::kill_all(&processes_of_users(machine)?)
 }
 
-fn processes_of_users(machine: &Machine) -> Vec<Process> {
-    let uids: BTreeSet<_> = machine.record.users.values().collect();
+/// Those of their rootless containers too.
+fn processes_of_users(machine: &Machine) -> Result<Vec<Process>> {
+    let owners = Owners::of_cluster(&machine.record)?;
     let mut processes = Process::all();
-    processes.retain(|process| process.real_uid().is_some_and(|uid| uids.contains(&uid)));
-    processes
+    processes.retain(|process| process.real_uid().is_some_and(|uid| owners.contains(uid)));
+    Ok(processes)
 }
 
 fn remove_accounts(machine: &mut Machine) -> Result<()> {
-    ensure!(processes_of_users(machine).is_empty(), "the cluster's users still have processes");
+    ensure!(processes_of_users(machine)?.is_empty(), "the cluster's users still have processes");
     let users = Vec::from_iter(machine.record.users.clone());
     retire(machine, &users)?;
     if machine.record.former_uids.is_empty() {
@@ -136,26 +139,22 @@ fn remove_accounts(machine: &mut Machine) -> Result<()> {
         backups.iter().any(|name| entry.file_name() == *name)
     })?;
 
-    // The site may have given a removed user's uid to one of its own.
-    let mut uids = machine.record.former_uids.clone();
-    uids.retain(|uid| {
-        *uid >= FIRST_ORDINARY_UID && !matches!(User::from_uid((*uid).into()), Ok(Some(_)))
-    });
-    remove_ipc(&uids)?;
-    set_aside::take_leftovers(machine, &uids)
+    let owners = Owners::of_cluster(&machine.record)?;
+    remove_ipc(&owners)?;
+    set_aside::take_leftovers(machine, &|uid| owners.contains(uid))
 }
 
 /// Shared memory and message queues outlive their processes, and cannot be moved.
-fn remove_ipc(uids: &BTreeSet<u32>) -> Result<()> {
+fn remove_ipc(owners: &Owners) -> Result<()> {
     let is_theirs =
-        |queue: &fs::DirEntry| queue.metadata().is_ok_and(|found| uids.contains(&found.uid()));
+        |queue: &fs::DirEntry| queue.metadata().is_ok_and(|found| owners.contains(found.uid()));
     files::remove_in(Path::new("/dev/mqueue"), is_theirs)?;
     for (kind, option, uid_column) in [("shm", "-m", 7), ("msg", "-q", 7), ("sem", "-s", 4)] {
         let table = fs::read_to_string(format!("/proc/sysvipc/{kind}")).unwrap_or_default();
         for row in table.lines() {
             let cells: Vec<_> = row.split_whitespace().collect();
             let uid = cells.get(uid_column).and_then(|uid| uid.parse().ok());
-            if uid.is_some_and(|uid| uids.contains(&uid)) {
+            if uid.is_some_and(|uid| owners.contains(uid)) {
                 programs::run("ipcrm", &[option, cells[1]], "")?;
             }
         }

@@ -4,6 +4,7 @@ mod accounts;
 mod homes;
 mod logins;
 mod names;
+mod owners;
 mod passwd;
 mod removed_users;
 

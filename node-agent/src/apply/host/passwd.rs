@@ -21,6 +21,7 @@ use crate::apply::{
     files::{self, Owner},
     process::wait_until,
     programs,
+    record::IdRange,
 };
 
 /// No password matches it, and unlike `!` it does not lock out SSH keys.
@@ -128,10 +129,8 @@ impl Ranges {
             value.unwrap_or(default)
         };
         let table = Table::read(path)?;
-        let end_of = |row: &Vec<String>| -> Option<u64> {
-            row.get(1)?.parse::<u64>().ok()?.checked_add(row.get(2)?.parse().ok()?)
-        };
-        let next = table.rows.iter().filter_map(end_of).fold(setting("MIN", 100_000), u64::max);
+        let ends = table.rows.iter().filter_map(|row| range_in(row)).map(IdRange::end);
+        let next = ends.fold(setting("MIN", 100_000), u64::max);
         Ok(Self { table, next, last: setting("MAX", 600_100_000), count: setting("COUNT", 65_536) })
     }
 
@@ -142,6 +141,10 @@ impl Ranges {
             self.next = end;
         }
     }
+}
+
+fn range_in(row: &[String]) -> Option<IdRange> {
+    Some(IdRange { first: row.get(1)?.parse().ok()?, count: row.get(2)?.parse().ok()? })
 }
 
 pub struct Passwd {
@@ -208,15 +211,29 @@ impl Passwd {
         self.shadow.set(name, EXPIRY, if is_expired { "1" } else { "" });
     }
 
-    /// Leaves an account or group that has got another id, and so is no longer Muster's.
-    pub fn remove(&mut self, users: &[(String, u32)]) {
-        let own_in = |table: &Table| -> HashSet<_> {
-            let own =
-                users.iter().filter(|(name, uid)| table.id_of(name).is_none_or(|id| id == *uid));
-            own.map(|(name, _)| name.as_str()).collect()
+    /// The subordinate uids of these users, and those of all others.
+    pub fn split_subuids(&self, users: &[(String, u32)]) -> (Vec<IdRange>, Vec<IdRange>) {
+        let names = own_names(&self.passwd, users);
+        let [subuid, _] = &self.ranges;
+        let ranges = |is_theirs: bool| {
+            let rows = subuid.table.rows.iter().filter(|row| names.contains(&*row[0]) == is_theirs);
+            rows.filter_map(|row| range_in(row)).collect()
         };
-        let names = own_in(&self.passwd);
-        let groups = own_in(&self.group);
+        (ranges(true), ranges(false))
+    }
+
+    /// Gives no new account this range, since its last user may still own files.
+    pub fn skip_range(&mut self, range: IdRange) {
+        for ranges in &mut self.ranges {
+            if range.first <= ranges.last {
+                ranges.next = ranges.next.max(range.end());
+            }
+        }
+    }
+
+    pub fn remove(&mut self, users: &[(String, u32)]) {
+        let names = own_names(&self.passwd, users);
+        let groups = own_names(&self.group, users);
         self.passwd.remove(&names);
         self.shadow.remove(&names);
         self.ranges.iter_mut().for_each(|ranges| ranges.table.remove(&names));
@@ -245,6 +262,12 @@ impl Passwd {
         }
         Ok(())
     }
+}
+
+/// Leaves out an account or group that has got another id, and so is no longer Muster's.
+fn own_names<'a>(table: &Table, users: &'a [(String, u32)]) -> HashSet<&'a str> {
+    let own = users.iter().filter(|(name, uid)| table.id_of(name).is_none_or(|id| id == *uid));
+    own.map(|(name, _)| name.as_str()).collect()
 }
 
 fn read(path: &str) -> Result<Vec<u8>> {

@@ -24,7 +24,7 @@ use crate::apply::{files, paths::Paths, programs::run};
 static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
 
 #[derive(Clone)]
-pub struct Catalog(PathBuf);
+pub struct Catalog(pub(super) PathBuf);
 
 #[derive(Serialize, Deserialize)]
 struct Entry {

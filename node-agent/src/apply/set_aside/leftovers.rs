@@ -1,7 +1,7 @@
 //! Finds what a cluster's users left outside their homes. The next cluster may use their uids.
 
 use std::{
-    collections::{BTreeSet, HashSet, VecDeque},
+    collections::{HashSet, VecDeque},
     fs,
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
@@ -10,7 +10,7 @@ use std::{
 
 use anyhow::Result;
 
-use super::{VAULT, What};
+use super::{IsOwner, Mover, VAULT, What};
 use crate::apply::{machine::Machine, site::Mounts};
 
 /// Where users have files, whatever the folder's mode and however it is mounted.
@@ -39,14 +39,12 @@ enum Reach {
     },
 }
 
-pub fn take_leftovers(machine: &Machine, uids: &BTreeSet<u32>) -> Result<()> {
-    if uids.is_empty() {
-        return Ok(());
-    }
-    super::take(machine, What::Scratch, Path::new("/"), &find(&Mounts::read()?, uids))
+pub fn take_leftovers(machine: &Machine, is_owner: IsOwner) -> Result<()> {
+    let found = find(&Mounts::read()?, is_owner);
+    Mover::of(machine, What::Scratch)?.take_all(Path::new("/"), &found, is_owner)
 }
 
-fn find(mounts: &Mounts, uids: &BTreeSet<u32>) -> Vec<PathBuf> {
+fn find(mounts: &Mounts, is_owner: IsOwner) -> Vec<PathBuf> {
     let exported = exported();
     let usual = USUAL_PLACES.iter().flat_map(fs::canonicalize);
     let usual = usual.filter(|dir| !mounts.is_remote(dir)).map(|dir| (dir, Reach::Writable));
@@ -81,7 +79,7 @@ fn find(mounts: &Mounts, uids: &BTreeSet<u32>) -> Vec<PathBuf> {
                 continue;
             }
             let Ok(metadata) = entry.metadata() else { continue };
-            if !is_closed && uids.contains(&metadata.uid()) {
+            if !is_closed && is_owner(metadata.uid()) {
                 found.push(path);
             } else if metadata.is_dir() && !is_late {
                 queue.extend(reach.below(metadata.mode()).map(|reach| (path, reach)));

@@ -3,23 +3,29 @@
 //! Data is renamed into a closed folder on its own file system, so it needs neither time nor room.
 
 mod catalog;
+mod folder;
 mod leftovers;
 
 use std::{
     collections::{BTreeSet, HashMap},
-    fs::{self, DirBuilder, File},
-    os::unix::fs::{DirBuilderExt, MetadataExt},
+    ffi::{OsStr, OsString},
+    fs,
+    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
 };
 
 use anyhow::{Context, Result, ensure};
-use nix::unistd::geteuid;
+use nix::{errno::Errno, unistd::geteuid};
 
+use self::folder::Folder;
 pub use self::{catalog::Catalog, leftovers::take_leftovers};
-use super::{files, machine::Machine, site::Mounts};
+use super::{machine::Machine, site::Mounts};
 
 /// The closed folder of each file system but the catalog's own.
 const VAULT: &str = ".muster-set-aside";
+
+/// Says whether what this uid owns is to be set aside.
+type IsOwner<'a> = &'a dyn Fn(u32) -> bool;
 
 #[derive(Debug, Clone, Copy)]
 pub enum What {
@@ -61,47 +67,79 @@ pub fn take_from(machine: &Machine, what: What, dir: &Path, prefix: &str) -> Res
 /// Sets aside those `items` that exist, each under its path below `base`. A call that was cut
 /// short is finished by the next.
 pub fn take(machine: &Machine, what: What, base: &Path, items: &[PathBuf]) -> Result<()> {
-    let mut mover = Mover {
-        catalog: Catalog::new(&machine.paths),
-        cluster: machine.record.cluster_name(),
-        what,
-        mounts: Mounts::read()?,
-        folders: HashMap::new(),
-        filled: BTreeSet::new(),
-    };
-    mover.catalog.create()?;
-    for item in items.iter().filter(|item| item.symlink_metadata().is_ok()) {
-        let moved = mover.take(item, item.strip_prefix(base)?);
-        moved.with_context(|| format!("cannot set {} aside", item.display()))?;
-    }
-    for folder in mover.filled {
-        File::open(folder)?.sync_all()?;
-    }
-    Ok(())
+    Mover::of(machine, what)?.take_all(base, items, &|_| true)
 }
 
+/// Users may change a path between the search and the move. So no link below the base is followed,
+/// and each move is from one open folder to another.
 struct Mover<'a> {
     catalog: Catalog,
     cluster: &'a str,
     what: What,
     mounts: Mounts,
-    /// By their vault.
-    folders: HashMap<PathBuf, PathBuf>,
+    /// The names of the folders that take the data, by their vault.
+    folders: HashMap<PathBuf, OsString>,
     filled: BTreeSet<PathBuf>,
 }
 
-impl Mover<'_> {
-    fn take(&mut self, item: &Path, name: &Path) -> Result<()> {
-        let parent = item.parent().context("it has no folder")?.canonicalize()?;
-        let top = self.top_of(&parent);
+impl<'a> Mover<'a> {
+    fn of(machine: &'a Machine, what: What) -> Result<Self> {
+        Self::new(Catalog::new(&machine.paths), machine.record.cluster_name(), what)
+    }
+
+    fn new(catalog: Catalog, cluster: &'a str, what: What) -> Result<Self> {
+        catalog.create()?;
+        let mounts = Mounts::read()?;
+        Ok(Self {
+            catalog,
+            cluster,
+            what,
+            mounts,
+            folders: HashMap::new(),
+            filled: BTreeSet::new(),
+        })
+    }
+
+    fn take_all(mut self, base: &Path, items: &[PathBuf], is_owner: IsOwner) -> Result<()> {
+        if items.is_empty() || !base.try_exists()? {
+            return Ok(());
+        }
+        // The site may have made the base itself a link.
+        let real_base = base.canonicalize()?;
+        for item in items {
+            let name = item.strip_prefix(base)?;
+            let moved = self.take(&real_base.join(name), name, is_owner);
+            moved.with_context(|| format!("cannot set {} aside", item.display()))?;
+        }
+        for path in self.filled {
+            let synced = Folder::open(&path).and_then(|folder| folder.sync());
+            synced.with_context(|| format!("cannot sync {}", path.display()))?;
+        }
+        Ok(())
+    }
+
+    fn take(&mut self, item: &Path, name: &Path, is_owner: IsOwner) -> Result<()> {
+        let (parent, file) = split(item)?;
+        let found = Folder::open(parent).and_then(|source| Ok((source.owner_of(file)?, source)));
+        let source = match found {
+            Ok((owner, source)) if is_owner(owner) => source,
+            Err(Errno::ENOENT) => return Ok(()),
+            Ok(_) | Err(Errno::ENOTDIR) => {
+                tracing::warn!("{item:?} is not set aside: it has changed since it was found");
+                return Ok(());
+            }
+            Err(error) => return Err(error.into()),
+        };
+        let top = self.top_of(parent);
         let own = self.catalog.dir();
         let vault = if top == self.top_of(own) { own.to_owned() } else { top.join(VAULT) };
         // A rename cannot leave an XFS project either, which nothing shows beforehand.
-        self.rename(item, vault, name).or_else(|_| self.rename(item, parent.join(VAULT), name))
+        self.rename(&source, item, &vault, name)
+            .or_else(|_| self.rename(&source, item, &parent.join(VAULT), name))
     }
 
     /// The highest folder of the same mount and subvolume.
-    fn top_of<'a>(&self, dir: &'a Path) -> &'a Path {
+    fn top_of<'dir>(&self, dir: &'dir Path) -> &'dir Path {
         let device = |path: &Path| fs::metadata(path).ok().map(|metadata| metadata.dev());
         let is_top = |path: &&Path| {
             self.mounts.device_at(path).is_some() || path.parent().and_then(device) != device(path)
@@ -109,26 +147,41 @@ impl Mover<'_> {
         dir.ancestors().find(is_top).unwrap_or(dir)
     }
 
-    fn rename(&mut self, item: &Path, vault: PathBuf, name: &Path) -> Result<()> {
-        if !self.folders.contains_key(&vault) {
-            let stray = make_vault(&vault)?;
-            let folder = self.catalog.open_folder(self.cluster, self.what.name(), &vault)?;
-            self.folders.insert(vault.clone(), folder);
-            if let Some(stray) = stray {
-                self.rename(&stray, vault.clone(), Path::new(VAULT))?;
-            }
+    /// `source` is the folder that holds `item`.
+    fn rename(&mut self, source: &Folder, item: &Path, vault: &Path, name: &Path) -> Result<()> {
+        let is_own = vault == self.catalog.dir();
+        let mut path = if is_own { vault.canonicalize()? } else { vault.to_owned() };
+        let (place, vault_name) = split(&path)?;
+        let place = Folder::open(place)?;
+        let (opened, stray) = open_vault(&place, vault_name)
+            .with_context(|| format!("cannot close {} to other users", vault.display()))?;
+        if !self.folders.contains_key(vault) {
+            let folder = self.catalog.open_folder(self.cluster, self.what.name(), vault)?;
+            self.folders.insert(vault.to_owned(), split(&folder)?.1.to_owned());
+        }
+        path.push(&self.folders[vault]);
+        let mut target = opened.make(&self.folders[vault])?;
+        if let Some(stray) = stray {
+            place.move_to(&stray, &target, VAULT.as_ref())?;
+            self.filled.insert(path.clone());
         }
         // It was that stray.
         if item == vault {
             return Ok(());
         }
-        let target = unused(self.folders[&vault].join(name));
-        let parent = target.parent().context("it has no name")?;
-        DirBuilder::new().recursive(true).mode(0o700).create(parent)?;
-        fs::rename(item, &target)?;
-        self.filled.insert(parent.to_owned());
+        let (folders, file) = split(name)?;
+        for folder in folders {
+            target = target.make(folder)?;
+            path.push(folder);
+        }
+        source.move_to(file, &target, file)?;
+        self.filled.insert(path);
         Ok(())
     }
+}
+
+fn split(path: &Path) -> Result<(&Path, &OsStr)> {
+    path.parent().zip(path.file_name()).context("it has no name")
 }
 
 fn is_vault(path: &Path) -> bool {
@@ -137,27 +190,51 @@ fn is_vault(path: &Path) -> bool {
     })
 }
 
-/// Anyone can take its name in a place like /tmp. Returns where what they made is now.
-fn make_vault(vault: &Path) -> Result<Option<PathBuf>> {
-    let mut stray = None;
-    match vault.symlink_metadata() {
-        Ok(found) if found.is_dir() && found.uid() == geteuid().as_raw() => {
-            files::make_dir(vault, 0o700, None)?;
-        }
-        found => {
-            if found.is_ok() {
-                fs::rename(vault, stray.insert(unused(vault.to_owned())))?;
-            }
-            DirBuilder::new().mode(0o700).create(vault)?;
-        }
+/// Anyone can take its name in a place like /tmp. Also returns the new name of what they made.
+fn open_vault(place: &Folder, name: &OsStr) -> Result<(Folder, Option<OsString>)> {
+    let us = geteuid().as_raw();
+    let is_stray =
+        place.owner_of(name).is_ok_and(|owner| owner != us || place.enter(name).is_err());
+    let stray = is_stray.then(|| place.move_to(name, place, name)).transpose()?;
+    let vault = place.make(name)?;
+    ensure!(vault.stat()?.st_uid == us, "another user owns it");
+    if vault.stat()?.st_mode & 0o077 != 0 {
+        vault.close_to_others()?;
     }
-    ensure!(is_vault(vault), "{} cannot be closed to other users", vault.display());
-    Ok(stray)
+    ensure!(vault.stat()?.st_mode & 0o077 == 0, "its file system keeps no modes");
+    Ok((vault, stray))
 }
 
-/// `path`, with a number after it if it is taken.
-fn unused(path: PathBuf) -> PathBuf {
-    let numbered = (2..).map(|number| path.with_added_extension(number.to_string()));
-    let mut names = [path.clone()].into_iter().chain(numbered);
-    names.find(|name| name.symlink_metadata().is_err()).expect("numbers do not run out")
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::symlink;
+
+    use super::*;
+
+    #[test]
+    fn what_has_changed_since_the_search_is_not_moved() {
+        let temporary = tempfile::tempdir().unwrap();
+        let base = temporary.path().canonicalize().unwrap();
+        let items = ["swapped/sub/file", "kept/sub/file"].map(|name| base.join(name));
+        let unrelated = base.join("site/sub/file");
+        for file in items.iter().chain([&unrelated]) {
+            fs::create_dir_all(file.parent().unwrap()).unwrap();
+            fs::write(file, "").unwrap();
+        }
+        fs::remove_dir_all(base.join("swapped")).unwrap();
+        symlink("site", base.join("swapped")).unwrap();
+        let catalog = Catalog(base.join("catalog"));
+        let take = |is_owner: IsOwner| {
+            let mover = Mover::new(catalog.clone(), "red", What::Scratch).unwrap();
+            mover.take_all(&base, &items, is_owner).unwrap();
+        };
+
+        take(&|uid| uid != geteuid().as_raw());
+        assert!(items[1].exists(), "a file of another owner was moved");
+
+        take(&|uid| uid == geteuid().as_raw());
+        assert!(unrelated.exists(), "a file was moved through a link");
+        assert!(!items[1].exists());
+        assert!(Path::new(&catalog.list()[0].path).join("kept/sub/file").exists());
+    }
 }
