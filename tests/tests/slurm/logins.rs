@@ -152,6 +152,11 @@ fn a_removed_user_is_locked_out_while_their_job_runs_on(slurm: Slurm) {
         || crate::ssh("eve", &login.address.to_string(), &format!("-o BatchMode=yes -i {key}"));
     let logs_in = || ssh().arg("true").output().unwrap().status.success();
     checked(ssh().arg("nohup sleep 1000 >/dev/null 2>&1 &"));
+    // sshd notes a login with a terminal at an offset that grows with the uid.
+    login.run("install -D -o muster -m 600 ~eve/.ssh/own.pub ~muster/.ssh/authorized_keys");
+    let options = format!("-tt -o BatchMode=yes -i {key}");
+    checked(crate::ssh("muster", &login.address.to_string(), &options).arg("true"));
+    assert_eq!(login.run("find /var/log -size +100M -printf '%p has %s bytes'"), "");
     let job = LongJob::start(login, "eve", "--mem=10");
     let submit = "sbatch --parsable --output=/dev/null --mem=10 --wrap='sleep 1000'";
     let queued = login.run_as("eve", &format!("{submit} --exclusive"));

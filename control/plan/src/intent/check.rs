@@ -79,8 +79,13 @@ pub fn slurm_command(argv: &[String]) -> Result<(), String> {
     }
 }
 
-/// `old` are the users that the cluster has now.
-pub fn users(spec: &Cluster, profile: &Profile, old: &[User]) -> Result<(), String> {
+/// `old` are the users that the cluster has now, and `login_uids` those given out so far.
+pub fn users(
+    spec: &Cluster,
+    profile: &Profile,
+    old: &[User],
+    login_uids: &BTreeSet<u32>,
+) -> Result<(), String> {
     if spec.users.len() > MAX_USERS {
         return Err(format!("a cluster may list at most {MAX_USERS} users"));
     }
@@ -102,6 +107,8 @@ pub fn users(spec: &Cluster, profile: &Profile, old: &[User]) -> Result<(), Stri
                 user.uid,
                 Login::UID
             )
+        } else if login_uids.contains(&user.uid) && !old.iter().any(|had| had.uid == user.uid) {
+            format!("uid {} is taken: a cluster's login user has or had it", user.uid)
         } else if !uids.insert(user.uid) {
             format!("uid {} is taken", user.uid)
         } else if !user.ssh_keys.iter().all(|key| is_public_key(key)) {

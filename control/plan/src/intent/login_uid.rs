@@ -9,6 +9,11 @@ use std::{
 use super::Intent;
 use crate::resources::{Cluster, Login};
 
+/// Between the ids of useradd and of subuid. They are low because sshd writes a login into
+/// /var/log/lastlog at 292 bytes times the uid. A declared user may take one that is not given out.
+const LOW_LOGIN_UIDS: Range<u32> = 65_536..100_000;
+
+/// For when the low ones are used up.
 /// Above the ids of useradd, subuid, systemd's containers, and SSSD's and FreeIPA's default ranges,
 /// and below 2^31. No declared user may take one.
 pub const LOGIN_UIDS: Range<u32> = 2_100_000_000..2_140_000_000;
@@ -24,14 +29,16 @@ impl Intent {
             return Ok(home.login_uid);
         }
         let revisions = self.deployments.values().flat_map(|deployment| &deployment.revisions);
-        let users = revisions.flat_map(|revision| &revision.spec.users);
-        let declared: BTreeSet<_> =
-            users.map(|user| user.uid).filter(|uid| LOGIN_UIDS.contains(uid)).collect();
+        let users = revisions.flat_map(|revision| &revision.spec.users).chain(&spec.users);
+        let declared: BTreeSet<_> = users.map(|user| user.uid).collect();
         // Scattered, not counted up: a restored or a new store has forgotten what was given out.
         let hash = BuildHasherDefault::<DefaultHasher>::default().hash_one(id);
-        let first = LOGIN_UIDS.start + (hash % LOGIN_UIDS.len() as u64) as u32;
-        let uid = (first..LOGIN_UIDS.end)
-            .chain(LOGIN_UIDS.start..first)
+        let scattered = |uids: Range<u32>| {
+            let first = uids.start + (hash % uids.len() as u64) as u32;
+            (first..uids.end).chain(uids.start..first)
+        };
+        let uid = scattered(LOW_LOGIN_UIDS)
+            .chain(scattered(LOGIN_UIDS))
             .find(|uid| !self.login_uids.contains(uid) && !declared.contains(uid))
             .ok_or("every uid for login users has been used")?;
         self.login_uids.insert(uid);

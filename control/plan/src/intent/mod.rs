@@ -260,7 +260,7 @@ impl Intent {
         check::profile(&profile)?;
         let old = self.deployments.get(&spec.name).cloned();
         let last = old.as_deref().map(Deployment::current);
-        check::users(&spec, &profile, last.map_or(&[], |last| &last.spec.users))?;
+        check::users(&spec, &profile, last.map_or(&[], |last| &last.spec.users), &self.login_uids)?;
         self.check_access(&spec, profile_version, last)?;
 
         let mut revision = Revision { number: 1, spec, profile_version, stamp: stamp.clone() };
