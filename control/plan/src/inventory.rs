@@ -33,6 +33,8 @@ pub struct Node {
     /// As last reported, also while it is offline.
     pub conditions: Vec<Condition>,
     pub boot_id: String,
+    /// Its agent sets a cluster's data aside, where an older one deletes it. As last reported.
+    pub sets_data_aside: bool,
     /// When an admin last ran `muster node resume`, and `muster node accept`.
     pub mended: crate::units::Timestamp,
     pub accepted_at: crate::units::Timestamp,

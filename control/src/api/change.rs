@@ -28,7 +28,7 @@ pub struct Change<'a> {
     pub secrets: Vec<NewSecret>,
     /// Of the dry run that the caller saw. Empty if there was none.
     pub preview_token: String,
-    /// The caller agrees to lose what leaving diskless machines hold.
+    /// The caller agrees to lose the data that leaving machines cannot set aside.
     pub discard_data: bool,
 }
 

@@ -140,7 +140,7 @@ pub fn create(
         profile: request.profile.parse()?,
         profile_version: request.profile_version,
         project,
-        protected: false,
+        protected: None,
         inputs: BTreeMap::new(),
         users: Vec::new(),
         auth_domain: None,
@@ -174,7 +174,7 @@ pub fn update(
     let is_pinned = !request.unpin && other_profile.is_none();
     spec.profile_version = request.profile_version.or(spec.profile_version.filter(|_| is_pinned));
     spec.profile = other_profile.unwrap_or(spec.profile);
-    spec.protected = request.protected.unwrap_or(spec.protected);
+    spec.protected = request.protected.or(spec.protected);
 
     let mut change = change_of(state, caller, name, request.preview_token, request.discard_data);
     let version = keeps_version.then_some(current.profile_version);
@@ -236,6 +236,8 @@ pub fn roll_back(
         })?;
         let spec = resources::Cluster { inputs, ..resources::Cluster::clone(&current.spec) };
         revise(state, &mut change, spec, Some(current.profile_version), BTreeMap::new(), &[])?;
+        (deployment.check_member_rollback(revision))
+            .map_err(|why| Error::Invalid(format!("Cluster {name}: {why}")))?;
     }
     change.finish(state, request.dry_run)
 }

@@ -62,7 +62,7 @@ fn summary(
 ) -> Result<Cluster> {
     let (plan, outlook) = plan_of(state, name)?;
     let current = deployment.current();
-    let shortage = outlook.shortage.iter();
+    let obstacles = state.render_failure(name).into_iter().chain(&outlook.shortage);
     let hook_error = state.hook_errors.get(name).filter(|_| caller.is_admin());
     let newest = state.intent.profile(&current.spec.profile, None);
     Ok(Cluster {
@@ -75,10 +75,10 @@ fn summary(
         revision: current.number,
         node_count: plan.members.len() as u32,
         created: rfc3339(deployment.created),
-        waiting_for: texts(shortage.chain(&outlook.waits).chain(hook_error)),
+        waiting_for: texts(obstacles.chain(&outlook.waits).chain(hook_error)),
         notes: outlook.notes.iter().cloned().chain(orphans::note(state, name)).collect(),
         managed_by_git: is_managed_by_git(state, Kind::Cluster, name),
-        protected: current.spec.protected,
+        protected: current.spec.is_protected(),
         profile_version_retired: state
             .intent
             .is_retired(&current.spec.profile, current.profile_version),
@@ -185,8 +185,8 @@ pub fn changes(old: Option<&Revision>, new: &Revision) -> Vec<String> {
             if new.spec.profile_version.is_some() { "pinned" } else { "unpinned" }.to_owned(),
         );
     }
-    if old.is_some_and(|old| old.spec.protected) != new.spec.protected {
-        changes.push(if new.spec.protected { "protected" } else { "unprotected" }.to_owned());
+    if old.is_some_and(|old| old.spec.is_protected()) != new.spec.is_protected() {
+        changes.push(if new.spec.is_protected() { "protected" } else { "unprotected" }.to_owned());
     }
     changes
 }

@@ -9,7 +9,7 @@ use muster_hostlist::fold;
 use muster_plan::{
     intent::Deployment,
     names::{Name, NodeName},
-    planner::{self, Leftovers, Preview},
+    planner::{self, Fate, Leftovers, Preview},
     resources::{Kind, ResourceId},
 };
 use muster_proto::v1::{ClusterEffect, NodeData};
@@ -67,9 +67,9 @@ fn effect(
             leftovers.entry(held).or_default().push(node);
         }
     }
-    let data = |is_lost| -> Vec<_> {
+    let data = |fate| -> Vec<_> {
         (leftovers.iter())
-            .filter(|(held, _)| held.is_lost == is_lost)
+            .filter(|(held, _)| held.fate == fate)
             .map(|(held, nodes)| NodeData { nodes: fold(nodes), data: texts(&held.data) })
             .collect()
     };
@@ -77,8 +77,9 @@ fn effect(
         name: name.to_string(),
         joining: fold(new_members.difference(&old_members)),
         leaving: fold(old_members.difference(&new_members)),
-        set_aside: data(false),
-        lost: data(true),
+        set_aside: data(Fate::SetAside),
+        lost: data(Fate::LostAtReboot),
+        deleted: data(Fate::DeletedByOldAgent),
         needs_consent: leftovers.keys().any(|held| held.needs_consent()),
         kept_on: is_deleted.then(|| storage(state, name, deployment)).flatten(),
         ..ClusterEffect::default()
@@ -100,7 +101,7 @@ fn storage(state: &State, name: &Name, deployment: &Deployment) -> Option<String
 /// What becomes of the data of the machines that leave, in sentences.
 pub fn data_notes(effect: &ClusterEffect) -> Vec<String> {
     let name = &effect.name;
-    let mut notes = Vec::from_iter((!effect.lost.is_empty()).then(|| loss(effect)));
+    let mut notes = losses(effect);
     if !effect.set_aside.is_empty() {
         notes.push(format!(
             "{name} sets aside {}. Only root can reach what is set aside: `muster machine disks` \
@@ -113,12 +114,23 @@ pub fn data_notes(effect: &ClusterEffect) -> Vec<String> {
     notes
 }
 
+fn losses(effect: &ClusterEffect) -> Vec<String> {
+    let causes = [
+        (&effect.lost, "a diskless machine holds them in memory, and reboots when it is released"),
+        (
+            &effect.deleted,
+            "an agent of the first release deletes them. Upgrade the agent first, and it sets \
+             them aside",
+        ),
+    ];
+    (causes.into_iter())
+        .filter(|(data, _)| !data.is_empty())
+        .map(|(data, cause)| format!("{} loses {}: {cause}", effect.name, places(data)))
+        .collect()
+}
+
 pub(super) fn loss(effect: &ClusterEffect) -> String {
-    format!(
-        "{} loses {}: a diskless machine holds them in memory, and reboots when it is released",
-        effect.name,
-        places(&effect.lost)
-    )
+    losses(effect).join(". ")
 }
 
 /// Such as `the homes and logs on g[1-2]; the homes on vm2`.

@@ -20,7 +20,7 @@ pub struct Consent {
     /// Refuse unless this does just what the dry run that printed the token showed
     #[arg(long, value_name = "TOKEN", default_value = "", hide_default_value = true)]
     pub preview_token: String,
-    /// Do not ask, even where diskless machines lose their homes
+    /// Do not ask, even where leaving machines lose their homes
     #[arg(long, short)]
     pub yes: bool,
 }

@@ -74,11 +74,26 @@ impl State {
         progress.ok_or_else(|| Error::Conflict(format!("{name} is offline")))
     }
 
-    fn cluster_on(&self, disk: &Disk) -> Option<&Name> {
+    fn cluster_on(&self, disk: &Disk) -> Option<Owner<'_>> {
         let Content::Cluster(uuid) = &disk.content else { return None };
+        let is_its = |id: &str| volume_uuid(id) == *uuid;
         let mut clusters = self.intent.deployments.iter();
-        clusters.find(|(_, it)| volume_uuid(&it.id) == *uuid).map(|(name, _)| name)
+        if let Some((name, _)) = clusters.find(|(_, deployment)| is_its(&deployment.id)) {
+            return Some(Owner::Cluster(name));
+        }
+        if let Some(orphaned) = self.orphaned_clusters().find(|orphaned| is_its(orphaned.id)) {
+            return Some(Owner::Orphaned(orphaned.name));
+        }
+        let is_deleted = self.tables.deleted_clusters.keys().any(|id| is_its(id));
+        is_deleted.then_some(Owner::Deleted)
     }
+}
+
+/// The cluster that a disk was formatted for.
+enum Owner<'a> {
+    Cluster(&'a Name),
+    Orphaned(&'a Name),
+    Deleted,
 }
 
 pub fn list(state: &State, _: &Caller, request: ListDisksRequest) -> Result<DiskList> {
@@ -97,8 +112,11 @@ pub fn list(state: &State, _: &Caller, request: ListDisksRequest) -> Result<Disk
             model: disk.model.clone(),
             serial: disk.serial.clone(),
             content: match (&disk.content, state.cluster_on(disk)) {
-                (_, Some(cluster)) => format!("cluster {cluster}"),
-                (Content::Cluster(_), None) => "a deleted cluster".to_owned(),
+                (_, Some(Owner::Cluster(name) | Owner::Orphaned(name))) => {
+                    format!("cluster {name}")
+                }
+                (_, Some(Owner::Deleted)) => "a deleted cluster".to_owned(),
+                (Content::Cluster(_), None) => "a cluster that this store does not know".to_owned(),
                 (Content::Foreign(kind), None) => kind.clone(),
                 (Content::Blank, None) => "blank".to_owned(),
             },
@@ -160,15 +178,27 @@ fn accept(state: &State, request: &WipeDiskRequest) -> Result<Wipe> {
         });
     }
 
+    if let Some(cluster) = state.tables.quarantine.members.get(node) {
+        return Err(Error::Conflict(format!(
+            "{node} is a member of {cluster}, which is quarantined and may need its disks: see \
+             `muster doctor` on the server"
+        )));
+    }
     let name = request.disk.trim_start_matches("/dev/");
     let disk = progress.disks.iter().find(|disk| disk.name == name).ok_or_else(|| {
         Error::NotFound(format!(
             "{node} has no disk {name:.100?}, nor data of that name; `muster machine disks` lists them"
         ))
     })?;
-    if let Some(cluster) = state.cluster_on(disk) {
-        let why =
-            format!("{name} of {node} holds the state and homes of {cluster}: delete that first");
+    let in_use = match state.cluster_on(disk) {
+        Some(Owner::Cluster(cluster)) => Some(format!("{cluster}: delete that first")),
+        Some(Owner::Orphaned(cluster)) => Some(format!(
+            "{cluster}, which is orphaned: `muster cluster release {cluster}` ends that"
+        )),
+        Some(Owner::Deleted) | None => None,
+    };
+    if let Some(whose) = in_use {
+        let why = format!("{name} of {node} holds the state and homes of {whose}");
         return Err(Error::Conflict(why));
     }
     if !progress.can_erase {

@@ -1,6 +1,6 @@
 //! Reads one YAML document straight into its kind's type, so that an error keeps its line.
 
-use std::fmt;
+use std::{borrow::Cow, fmt};
 
 use muster_plan::resources::{Kind, Resource, suggestion};
 use serde::{
@@ -11,7 +11,7 @@ use serde::{
     },
 };
 use serde_path_to_error::Track;
-use serde_saphyr::{MessageFormatter, Spanned, UserMessageFormatter};
+use serde_saphyr::{MessageFormatter, Options, Spanned, UserMessageFormatter};
 
 use super::Budget;
 
@@ -43,11 +43,47 @@ pub fn read(text: &str, budget: &mut Budget) -> Result<Resource, Flaw> {
     })?;
     let kind: Kind = kind.value.parse().map_err(|why| at(&kind, why))?;
 
+    let text = match kind {
+        Kind::Profile => with_contents_as_text(text, options.clone()),
+        _ => text.into(),
+    };
     let mut track = Track::new();
-    let resource = serde_saphyr::with_deserializer_from_str_with_options(text, options, |yaml| {
+    let resource = serde_saphyr::with_deserializer_from_str_with_options(&text, options, |yaml| {
         serde_path_to_error::Deserializer::new(yaml, &mut track).deserialize_map(Body(kind))
     });
     resource.map_err(|error| flaw(&error, &track.path().to_string()))
+}
+
+#[derive(Deserialize)]
+struct Files {
+    files: Vec<File>,
+}
+
+#[derive(Deserialize)]
+struct File {
+    content: Spanned<serde_json::Value>,
+}
+
+/// Tags each file's `content` that YAML would read as a number or a boolean, so that `1.10` keeps
+/// its spelling. No line moves, and errors are left to the reading that follows.
+fn with_contents_as_text(text: &str, options: Options) -> Cow<'_, str> {
+    let Ok(Files { files }) = serde_saphyr::from_str_with_options(text, options) else {
+        return text.into();
+    };
+    let starts = (files.iter().map(|file| &file.content))
+        .filter(|content| content.value.is_number() || content.value.is_boolean())
+        // What an alias stands for may be wanted as a number elsewhere.
+        .filter(|content| content.defined == content.referenced)
+        .filter_map(|content| usize::try_from(content.defined.span().byte_offset()?).ok());
+    let mut tagged = String::new();
+    let mut copied = 0;
+    for start in starts {
+        if let Some(before) = text.get(copied..start) {
+            tagged.extend([before, "!!str "]);
+            copied = start;
+        }
+    }
+    (tagged + &text[copied..]).into()
 }
 
 fn flaw(error: &serde_saphyr::Error, path: &str) -> Flaw {

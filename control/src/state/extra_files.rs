@@ -4,21 +4,32 @@ use std::sync::Arc;
 
 use muster_plan::{
     intent::{Deployment, Intent},
+    planner::ClusterPlan,
     resources::{ExtraFile, FileContent},
+    units::Timestamp,
 };
 
 use super::State;
 use crate::error::{Error, Result};
 
-fn holds(files: &[ExtraFile], secret: &str) -> bool {
-    files.iter().filter_map(ExtraFile::secret).any(|name| **name == *secret)
+fn holds<'a>(files: impl IntoIterator<Item = &'a ExtraFile>, secret: &str) -> bool {
+    files.into_iter().filter_map(ExtraFile::secret).any(|name| **name == *secret)
+}
+
+/// The files that members have, may go back to, or are about to get.
+fn planned_files(cluster: &ClusterPlan) -> impl Iterator<Item = &ExtraFile> {
+    let issued = cluster.blueprints().flat_map(|blueprint| &blueprint.files);
+    issued.chain(cluster.profile.iter().flat_map(|profile| &profile.files))
 }
 
 impl State {
     pub(super) fn file_content(&self, file: &ExtraFile) -> Result<String> {
         let text = match &file.content {
             FileContent::Text(text) => return Ok(text.clone()),
-            FileContent::Secret(reference) => self.secret(&reference.secret)?,
+            FileContent::Secret(reference) => {
+                let value = self.secret_as_of(&reference.secret, reference.changed);
+                value.map_err(|why| Error::Conflict(format!("files: {}: {why}", file.path)))?
+            }
         };
         // `muster secret set` drops the last line end, which a key or a config needs.
         Ok(if text.contains('\n') && !text.ends_with('\n') { text + "\n" } else { text })
@@ -62,10 +73,8 @@ impl State {
     /// A cluster may run an older version of its profile, or still be on its way from one.
     pub fn check_no_file_holds(&self, secret: &str) -> Result<()> {
         for (name, deployment) in &self.intent.deployments {
-            let planned = self.plan.clusters.get(name).is_some_and(|cluster| {
-                cluster.blueprints().any(|blueprint| holds(&blueprint.files, secret))
-                    || cluster.profile.as_ref().is_some_and(|profile| holds(&profile.files, secret))
-            });
+            let cluster = self.plan.clusters.get(name);
+            let planned = cluster.is_some_and(|cluster| holds(planned_files(cluster), secret));
             if planned || holds(&deployment.profile.files, secret) {
                 return Err(Error::Conflict(format!("a file of {name} uses the secret {secret}")));
             }
@@ -75,20 +84,45 @@ impl State {
 
     /// Makes a secret's new value a change of each cluster that has it in a file.
     pub fn reissue_files_of(&mut self, secret: &str) {
-        let changed = self.tables.secrets.get(secret).map(|secret| secret.changed);
-        let mut intent = self.intent.clone();
-        let deployments = intent.deployments.values_mut();
-        for deployment in deployments.filter(|deployment| holds(&deployment.profile.files, secret))
-        {
-            let files = &mut Arc::make_mut(&mut Arc::make_mut(deployment).profile).files;
-            for file in
-                files.iter_mut().filter(|file| file.secret().is_some_and(|name| **name == *secret))
-            {
-                *file = file.with_secret_changed(changed);
+        let mut deployments = self.intent.deployments.values();
+        if deployments.any(|deployment| holds(&deployment.profile.files, secret)) {
+            self.set_intent(self.intent.clone());
+        }
+    }
+
+    /// Has each cluster's files name the present values of their secrets.
+    pub(super) fn mark_secret_files(&self, intent: &mut Intent) {
+        let marked = |file: &ExtraFile| {
+            let reference = file.reference()?;
+            let changed = Some(self.tables.secrets.get(&*reference.secret)?.changed);
+            (reference.changed != changed).then(|| file.with_secret_changed(changed))
+        };
+        for deployment in intent.deployments.values_mut() {
+            for at in 0..deployment.profile.files.len() {
+                if let Some(file) = marked(&deployment.profile.files[at]) {
+                    Arc::make_mut(&mut Arc::make_mut(deployment).profile).files[at] = file;
+                }
             }
         }
-        if intent != self.intent {
-            self.set_intent(intent);
+    }
+
+    /// A quarantined cluster's files are out of sight, so it may need any.
+    pub(super) fn may_need_value(&self, secret: &str, changed: Timestamp) -> bool {
+        let files = self.plan.clusters.values().flat_map(planned_files);
+        self.tables.cluster_plans.has_quarantined()
+            || (files.filter_map(ExtraFile::reference))
+                .any(|reference| *reference.secret == *secret && reference.changed == Some(changed))
+    }
+
+    /// Drops the earlier values of secrets that no cluster has, or may go back to.
+    pub(super) fn drop_unused_secret_values(&mut self) {
+        let values = self.tables.secrets.iter().flat_map(|(name, secret)| {
+            secret.earlier.iter().map(move |(set_at, _)| (name.clone(), *set_at))
+        });
+        let unused = values.filter(|(name, set_at)| !self.may_need_value(name, *set_at));
+        for (name, unused_since) in Vec::from_iter(unused) {
+            let secret = self.tables.secrets.edit(&name).expect("it was just listed");
+            secret.earlier.retain(|(set_at, _)| *set_at != unused_since);
         }
     }
 }

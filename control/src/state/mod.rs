@@ -120,7 +120,8 @@ impl State {
     }
 
     /// The only way in which intent changes.
-    pub fn set_intent(&mut self, intent: Intent) {
+    pub fn set_intent(&mut self, mut intent: Intent) {
+        self.mark_secret_files(&mut intent);
         self.tables.put_intent(&intent);
         let old = std::mem::replace(&mut self.intent, intent);
         if old.resources.machines != self.intent.resources.machines {
@@ -160,7 +161,10 @@ impl State {
     pub fn forget_cluster(&mut self, name: &Name) {
         self.record(self.cluster_event(name, "cluster.deleted", format!("{name} is deleted")));
         let mut intent = self.intent.clone();
-        intent.deployments.remove(name);
+        let deployment = intent.deployments.remove(name);
+        if let Some(deployment) = deployment {
+            self.tables.deleted_clusters.insert(&deployment.id, ());
+        }
         self.set_intent(intent);
         self.reports.remove(name);
         self.hook_errors.remove(name);
@@ -176,6 +180,7 @@ impl State {
         let old_outlook = std::mem::replace(&mut self.outlook, outlook);
         journal::record_changes(self, &old_plan, &old_outlook);
         self.keep_foreign_drains();
+        self.drop_unused_secret_values();
 
         let has_hook = |name| self.intent.deployments[name].profile.hooks.delete.is_some();
         let finished: Vec<_> = (self.outlook.clusters.iter())

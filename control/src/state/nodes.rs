@@ -39,6 +39,7 @@ pub struct NodeRecord {
     pub address: Option<IpAddr>,
     pub host: Option<Arc<Host>>,
     pub agent_version: String,
+    pub sets_data_aside: bool,
     pub boot_id: String,
     /// Set while it enrols by boot tickets.
     pub booted: Option<muster_plan::boot::Booted>,
@@ -151,6 +152,7 @@ impl State {
         node.labels = record.labels.clone();
         node.labels.extend(declared.iter().flat_map(|machine| machine.node_labels()));
         node.host = record.host.clone();
+        node.sets_data_aside = record.sets_data_aside;
         node.booted = record.booted.clone();
         node.conditions = record.conditions.clone();
         (node.boot_id, node.mended) = (record.boot_id.clone(), record.mended);

@@ -55,9 +55,12 @@ pub(super) enum Basis {
     },
 }
 
-/// By the generation that issued the blueprint, and its cluster.
 #[derive(Default)]
-pub(super) struct Cache(HashMap<(u64, Name), Arc<Rendered>>);
+pub(super) struct Cache {
+    /// By the generation that issued the blueprint, and its cluster.
+    blueprints: HashMap<(u64, Name), Arc<Rendered>>,
+    failures: HashMap<Name, String>,
+}
 
 /// What one blueprint's members share.
 struct Rendered {
@@ -127,7 +130,7 @@ impl State {
                 }
                 Order::Member(seat) => {
                     let Seat { cluster, issued, generation, head_orders, .. } = seat;
-                    let rendered = cache.0.get(&(issued.generation, seat.name.clone()));
+                    let rendered = cache.blueprints.get(&(issued.generation, seat.name.clone()));
                     let Some((rendered, host)) = rendered.zip(node.host.as_ref()) else { continue };
                     let upkeep =
                         Upkeep::of(name, node, cluster, self.outlook.clusters.get(seat.name));
@@ -155,6 +158,11 @@ impl State {
         self.rendered = cache;
     }
 
+    /// Why some of a cluster's members get no assignment.
+    pub fn render_failure(&self, cluster: &Name) -> Option<&String> {
+        self.rendered.failures.get(cluster)
+    }
+
     /// Renders each blueprint that some node is to run, unless that was done before.
     fn render_all(&mut self) -> Cache {
         let mut cache = Cache::default();
@@ -164,12 +172,18 @@ impl State {
                 // Users wait for no rollout, so that one who is removed is locked out at once.
                 let users = &cluster.next.as_ref().unwrap_or(&issued.blueprint).users;
                 let key = (issued.generation, name.clone());
-                let earlier = self.rendered.0.remove(&key).filter(|it| it.users == *users);
+                let earlier = self.rendered.blueprints.remove(&key).filter(|it| it.users == *users);
                 match earlier
                     .map_or_else(|| self.render(name, cluster, issued, users).map(Arc::new), Ok)
                 {
-                    Ok(rendered) => drop(cache.0.insert(key, rendered)),
-                    Err(error) => tracing::error!("cannot render {name}: {error:#}"),
+                    Ok(rendered) => drop(cache.blueprints.insert(key, rendered)),
+                    Err(error) => {
+                        let why = format!("its nodes cannot be sent their config: {error:#}");
+                        if self.render_failure(name) != Some(&why) {
+                            tracing::error!("{name}: {why}");
+                        }
+                        cache.failures.insert(name.clone(), why);
+                    }
                 }
             }
         }

@@ -58,7 +58,7 @@ pub struct Quarantine {
     pub damaged: BTreeMap<RecordId, String>,
     pub dependents: BTreeSet<RecordId>,
     /// The members of quarantined clusters, which no other may take.
-    pub(super) members: HashMap<NodeName, String>,
+    pub members: HashMap<NodeName, String>,
     /// The names of quarantined nodes, by their keys.
     node_keys: HashMap<String, String>,
 }

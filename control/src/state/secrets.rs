@@ -18,6 +18,9 @@ pub struct Secret {
     pub changed: Timestamp,
     /// It was given as this cluster's input, and goes with it.
     pub cluster: Option<Name>,
+    /// The values that a cluster's files still have, by when each was set.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(super) earlier: Vec<(Timestamp, Sealed)>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -32,14 +35,35 @@ pub struct ClusterSecrets {
 
 impl State {
     pub fn secret(&self, name: &str) -> Result<String> {
+        self.secret_as_of(name, None)
+    }
+
+    /// The value that was set at that time. An adopted cluster may name one that this store never
+    /// had, and gets the present one.
+    pub(super) fn secret_as_of(&self, name: &str, changed: Option<Timestamp>) -> Result<String> {
+        if self.tables.secrets.is_quarantined(name) {
+            return Err(Error::Conflict(format!(
+                "the secret {name} is quarantined: see `muster doctor` on the server"
+            )));
+        }
         let secret = self.tables.secrets.get(name).ok_or_else(|| {
             Error::NotFound(format!("there is no secret {name}; `muster secret set` stores one"))
         })?;
-        Ok(self.vault.unseal(&secret.value)?)
+        let earlier = secret.earlier.iter().find(|(set_at, _)| Some(*set_at) == changed);
+        Ok(self.vault.unseal(earlier.map_or(&secret.value, |(_, value)| value))?)
     }
 
     pub fn set_secret(&mut self, name: &str, value: &str, cluster: Option<Name>) {
-        let secret = Secret { value: self.vault.seal(value), changed: clock::now(), cluster };
+        let mut changed = clock::now();
+        let mut earlier = Vec::new();
+        if let Some(old) = self.tables.secrets.get(name) {
+            // The time tells the values apart, whatever the clock does.
+            changed = changed.max(Timestamp(old.changed.0 + 1));
+            earlier.clone_from(&old.earlier);
+            earlier.push((old.changed, old.value.clone()));
+            earlier.retain(|(set_at, _)| self.may_need_value(name, *set_at));
+        }
+        let secret = Secret { value: self.vault.seal(value), changed, cluster, earlier };
         self.tables.secrets.insert(name, secret);
     }
 

@@ -161,7 +161,12 @@ impl State {
                 if progress.holding == Holding::Nothing && self.inventory[name].held().is_some() {
                     self.forget_reports_of(name);
                 }
+                // Agents learned both in one release.
+                let sets_data_aside = progress.can_erase;
                 self.inventory.get_mut(name).expect("it has a session").progress = Some(progress);
+                if self.inventory[name].sets_data_aside != sets_data_aside {
+                    self.edit_node(name, |record| record.sets_data_aside = sets_data_aside);
+                }
                 if !ssh_host_keys.is_empty() {
                     self.edit_node(name, |record| record.ssh_host_keys = ssh_host_keys);
                 }

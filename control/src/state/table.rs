@@ -93,6 +93,10 @@ impl<V: Record> Table<V> {
         self.quarantined.contains(key)
     }
 
+    pub fn has_quarantined(&self) -> bool {
+        !self.quarantined.is_empty()
+    }
+
     /// In a table whose keys are padded numbers, the highest that a record has, in sight or not.
     pub fn last_number(&self) -> u64 {
         let keys = self.rows.keys().next_back().into_iter().chain(&self.quarantined);

@@ -67,6 +67,7 @@ macro_rules! tables {
             pub fn check(&mut self) -> anyhow::Result<()> {
                 // Nobody asks for these edits, so a refusal would only stop the server's own work.
                 self.counters.spare_quarantined();
+                self.deleted_clusters.spare_quarantined();
                 self.from_git.spare_quarantined();
                 self.login_uids.spare_quarantined();
                 self.nfs_folders.spare_quarantined();
@@ -106,6 +107,8 @@ tables! {
     profile_versions: Vec<Arc<Profile>>,
     retired_versions: std::collections::BTreeSet<u32>,
     deployments: Arc<Deployment>,
+    /// By id. It tells whether the data on a disk is still wanted.
+    deleted_clusters: (),
     /// By uid. None is ever given again.
     login_uids: (),
     /// By path.

@@ -29,6 +29,7 @@ pub async fn play(mut link: ApplierLink, starts: &AtomicUsize) -> Infallible {
             config_generation,
             head: membership.is_some_and(|it| it.head),
             running: Some(Running { node: config_generation, slurmctld: config_generation }),
+            can_erase: true,
             ..Status::default()
         });
         if let Some(membership) = membership

@@ -28,6 +28,23 @@ fn a_file_gives_one_result_however_it_was_saved() {
 }
 
 #[test]
+fn a_files_content_keeps_its_spelling_without_quotes() {
+    let control = ControlPlane::start();
+    let profile = |quote: &str| {
+        let files = ["1", "yes", "1.10", "0x10", "False", "1e3"].map(|text| {
+            format!(
+                "  - path: /etc/{text}\n    content: &a{} {quote}{text}{quote} # ü\n",
+                text.len()
+            )
+        });
+        let in_one_line = format!("  - {{ content: {quote}007{quote}, path: /etc/b }}");
+        format!("kind: Profile\nname: p\nfiles:\n{}{in_one_line}", files.concat())
+    };
+    control.apply(&profile(""));
+    assert_eq!(control.apply(&profile("'")), "Profile p unchanged");
+}
+
+#[test]
 fn an_error_names_its_file_line_and_cause_and_nothing_is_applied() {
     let control = ControlPlane::start();
     let bomb: String = (1..12)

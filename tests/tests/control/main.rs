@@ -1,5 +1,6 @@
 //! The control plane on loopback, with no Slurm.
 
+mod disks;
 mod files;
 mod gitops;
 mod hooks;

@@ -32,10 +32,11 @@ fn a_members_rollback_restores_inputs_and_nothing_else() {
     let (control, member) = site();
     control.apply(&cluster("inputs: { nodes: 3 }, users: [{ name: eve, uid: 2001 }]"));
     publish(&control, "max: 8, override: true");
-    control.apply(&cluster("inputs: { nodes: 2 }, profile_version: 2, protected: true"));
+    control.apply(&cluster("inputs: { nodes: 3 }, profile_version: 2, protected: true"));
+    member.muster("cluster update c --set nodes=2");
     let before = control.muster("export Cluster c");
 
-    member.muster("cluster rollback c");
+    member.muster("cluster rollback c 1");
     assert_eq!(control.muster("export Cluster c"), before.replace("nodes: 2", "nodes: 3"));
     assert_eq!(version(&control, "c"), 2);
 
@@ -43,6 +44,54 @@ fn a_members_rollback_restores_inputs_and_nothing_else() {
     let restored = control.muster("export Cluster c");
     assert!(restored.contains("eve") && restored.contains("protected: true"), "{restored}");
     assert_eq!(version(&control, "c"), 1);
+}
+
+#[test]
+fn a_members_rollback_restores_no_input_that_an_admin_has_changed() {
+    let (mut control, member) = site();
+    member.muster("cluster create c --profile p --set nodes=8");
+    control.muster("cluster update c --set nodes=2");
+    let changed = "an admin changed input `nodes` in revision";
+    assert_says(member.refusal("cluster rollback c"), &format!("{changed} 2"));
+    member.muster("cluster update c --set nodes=3");
+    assert_says(member.refusal("cluster rollback c 1"), &format!("{changed} 2"));
+    control.restart();
+    member.muster("cluster rollback c");
+
+    member.muster("cluster update c --set nodes=4");
+    control.muster("cluster rollback c");
+    assert_says(member.refusal("cluster rollback c"), &format!("{changed} 6"));
+}
+
+#[test]
+fn a_member_cannot_set_an_input_that_has_another_meaning_in_the_newest_version() {
+    let (control, member) = site();
+    member.muster("cluster create c --profile p");
+    control.apply(
+        "{ kind: Profile, name: p, pools: { cheap: { count: 1 } }, \
+           inputs: { nodes: { sets: pools.cheap.count, override: true } } }",
+    );
+    let said = member.refusal("cluster update c --keep-version --set nodes=9");
+    assert_says(said, "input `nodes` sets something else in version 2");
+    member.muster("cluster update c --set nodes=9");
+}
+
+#[test]
+fn a_file_lifts_protection_only_by_saying_so() {
+    let (control, member) = site();
+    let is_protected = || control.json("cluster show c")["protected"] == true;
+    control.apply(&cluster("protected: true"));
+    assert_says(control.apply(&cluster("")), "unchanged");
+    control.apply(&cluster("inputs: { nodes: 2 }"));
+    assert!(is_protected());
+    control.apply(&cluster("protected: false"));
+    assert!(!is_protected());
+    assert_says(control.apply(&cluster("protected: false")), "unchanged");
+
+    member.muster("cluster update c --protect");
+    control.apply(&cluster("inputs: { nodes: 2 }"));
+    assert!(is_protected());
+    member.muster("cluster update c --unprotect");
 }
 
 #[test]

@@ -96,6 +96,28 @@ fn quotas_count_machines_by_the_skus_that_they_match() {
 }
 
 #[test]
+fn a_released_machine_counts_while_it_is_connected_and_has_not_left() {
+    let control = with_examples();
+    control.apply(PROJECTS);
+    let first = fleet(&control, 1, 2);
+    let physics = control.member("p1", "physics");
+    physics.muster(&format!("cluster create a {PROFILE}"));
+    wait_for("the assignments", || {
+        ["g1", "g2"].iter().all(|node| first.membership(node).is_some())
+    });
+    first.refuse_to_leave();
+    physics.muster("cluster delete a --yes --force --wait");
+
+    let gpus = ["g3", "g4"].map(|name| (name.to_owned(), Machine::icelake_l40s()));
+    let _second =
+        Fleet::connect(&control, gpus.into_iter().chain([("vm2".to_owned(), Machine::head())]));
+    let said = physics.muster(&format!("cluster create b {PROFILE}"));
+    assert_says(said, "quota of 2 for bmass-l40s-slurm, which counts 2 still being released");
+    drop(first);
+    wait_for("its machines", || control.json("cluster show b")["node_count"] == 3);
+}
+
+#[test]
 fn keys_open_only_their_own_and_can_be_revoked() {
     let control = with_examples();
     control.apply(PROJECTS);

@@ -1,7 +1,10 @@
 //! Clients that speak the wire format themselves, and so can say what no agent would.
 
 use std::collections::BTreeSet;
-use std::sync::{Arc, Mutex};
+use std::sync::{
+    Arc, Mutex,
+    atomic::{AtomicBool, Ordering},
+};
 
 use muster_proto::{
     credential::Credential,
@@ -88,6 +91,7 @@ impl Dialler {
 pub struct Fleet {
     /// Each assignment that was sent, and to whom.
     pub heard: Arc<Mutex<Vec<(String, Assignment)>>>,
+    refuses_to_leave: Arc<AtomicBool>,
     _runtime: Runtime,
 }
 
@@ -106,22 +110,28 @@ impl Fleet {
     ) -> Self {
         let (runtime, dialler) = (Runtime::new().unwrap(), Dialler::new(control));
         let heard = Arc::<Mutex<Vec<_>>>::default();
+        let refuses_to_leave = Arc::<AtomicBool>::default();
         let mut count = 0;
         for (name, facts) in nodes {
             let identity = runtime.block_on(dialler.enroll(&name, facts.clone())).unwrap();
             let stream = runtime.block_on(dialler.open(Some(&identity), hello(&name, facts)));
             let (Stream { up, mut down }, heard) = (stream.unwrap(), heard.clone());
             let send = move |kind| up.send(AgentMessage { kind: Some(kind) }).ok();
-            send(agent_message::Kind::Status(Status::default()));
+            send(agent_message::Kind::Status(Status { can_erase: true, ..Status::default() }));
             count += 1;
+            let refuses_to_leave = refuses_to_leave.clone();
             runtime.spawn(async move {
                 while let Ok(Some(message)) = down.message().await {
                     let Some(control_message::Kind::Assignment(assignment)) = message.kind else {
                         continue;
                     };
+                    if assignment.release.is_some() && refuses_to_leave.load(Ordering::SeqCst) {
+                        continue;
+                    }
                     let status = Status {
                         generation: assignment.generation,
                         cluster_id: assignment.membership.clone().unwrap_or_default().cluster_id,
+                        can_erase: true,
                         ..Status::default()
                     };
                     let (generation, error) = (assignment.generation, "not installed".into());
@@ -136,7 +146,12 @@ impl Fleet {
             let heard = heard.lock().unwrap();
             BTreeSet::from_iter(heard.iter().map(|(name, _)| name)).len() == count
         });
-        Self { heard, _runtime: runtime }
+        Self { heard, refuses_to_leave, _runtime: runtime }
+    }
+
+    /// As agents do while a user's `srun` is left.
+    pub fn refuse_to_leave(&self) {
+        self.refuses_to_leave.store(true, Ordering::SeqCst);
     }
 
     /// What the node was last told.

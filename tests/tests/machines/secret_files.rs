@@ -28,7 +28,7 @@ fn only_an_admin_names_a_secret_and_one_in_use_stays() {
         ("content: x, mode: 0666", "is not a mode"),
         ("content: x, owner: 'a:b:c'", "is not an owner"),
         ("content: { secrt: sssd }", "secrt"),
-        ("content: 1.10", "text in quotes"),
+        ("content: [x]", "text in quotes"),
     ] {
         assert_says(refusal(&format!("{{ path: /etc/a, {keys} }}")), complaint);
     }

@@ -149,6 +149,12 @@ fn a_wipe_erases_every_byte_and_one_cut_short_leaves_no_blank_disk() {
     assert_says(lab.muster(&wipe), "is erased");
     assert!(is_erased());
     disk.wait_to_hold(&lab, "blank");
+    // A disk that has only lost its signatures looks blank too.
+    host.run(&format!("echo thesis | dd of={} bs=1M seek=9 conv=fsync", disk.0));
+    assert!(!is_erased());
+    assert_says(lab.muster(&wipe), "is erased");
+    assert!(is_erased());
+    disk.wait_to_hold(&lab, "blank");
 
     host.run(&format!("{fill}; umount /mnt; {SLOW_DEVICE}"));
     let begin_and_hang_up = || {

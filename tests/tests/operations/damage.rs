@@ -21,14 +21,14 @@ fn store(server: &Server) -> Connection {
     Connection::open(server.state_dir().join("muster.db")).unwrap()
 }
 
-fn records(server: &Server) -> BTreeMap<String, Vec<u8>> {
+pub fn records(server: &Server) -> BTreeMap<String, Vec<u8>> {
     let store = store(server);
     let mut select = store.prepare("SELECT kind || '/' || key, value FROM records").unwrap();
     let rows = select.query_map([], |row| Ok((row.get(0)?, row.get(1)?))).unwrap();
     rows.map(Result::unwrap).collect()
 }
 
-fn overwrite(server: &Server, record: &str, value: &[u8]) {
+pub fn overwrite(server: &Server, record: &str, value: &[u8]) {
     let update = "UPDATE records SET value = ? WHERE kind || '/' || key = ?";
     assert_eq!(store(server).execute(update, (value, record)).unwrap(), 1, "{record}");
 }
@@ -127,6 +127,8 @@ async fn the_members_of_a_quarantined_cluster_go_to_no_other() {
     server.wait_for_connected(2);
     let waits = || server.log().contains("the stored record of gpu00001 is quarantined");
     wait_for("the node to be told to wait", waits);
+
+    assert_says(server.refusal("machine wipe --yes head00000 sda"), "big, which is quarantined");
 
     fleet.boot(&Machine::head(), "new", 1).unwrap();
     server.muster("cluster create second --profile everything");

@@ -9,6 +9,7 @@ mod format;
 mod limits;
 mod monitoring;
 mod releases;
+mod secret_files;
 mod session;
 mod starvation;
 mod store;

@@ -150,6 +150,22 @@ pub fn assert_all_is_there(server: &mut Server, format: u32) {
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+async fn a_preview_knows_which_offline_agents_would_delete_their_data() {
+    let mut old = server_of(1);
+    old.spawn();
+    old.wait_until_ready();
+    let said = old.refusal("cluster update c --set nodes=1");
+    assert_says(&said, "loses the homes and logs on gpu");
+    assert_says(said, "Upgrade the agent first");
+
+    let new = Server::start(&[]);
+    drop(crate::form_cluster(&new, new.fleet()).await);
+    new.wait_for_connected(0);
+    let said = new.muster("cluster delete big --dry-run");
+    assert!(said.contains("sets aside") && !said.contains("loses"), "{said}");
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
 async fn each_releases_state_directory_and_backup_open_whole_on_both_engines() {
     if env::var_os("MUSTER_RELEASE").is_some() {
         record().await;

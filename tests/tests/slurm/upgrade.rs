@@ -36,7 +36,8 @@ fn released_agents_keep_their_cluster_and_its_jobs(slurm: Slurm) {
     lab.wait_for_nodes();
     lab.wait_for_state("c", "ready");
     change(&lab, "update c --set nodes=3");
-    change(&lab, "update c --set nodes=1");
+    assert_says(lab.refusal("cluster update c --set nodes=1"), "Upgrade the agent first");
+    change(&lab, "update c --set nodes=1 --yes");
     assert_eq!(listed(head), "n1");
     wait_for("the others to be free", || lab.column("node list n[2-3]", "state") == ["free"; 2]);
     job.assert_runs(head);

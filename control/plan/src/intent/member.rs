@@ -29,6 +29,32 @@ impl Authority {
     }
 }
 
+impl Deployment {
+    /// Refuses to restore an input of `wanted` that an admin has changed since.
+    pub fn check_member_rollback(&self, wanted: &Revision) -> Result<(), String> {
+        let current = self.current();
+        let inputs = wanted.spec.inputs.keys().chain(current.spec.inputs.keys());
+        for input in inputs.filter(|input| differs(input, wanted, current)) {
+            let steps = self.revisions.iter().zip(&self.revisions[1..]);
+            let mut since = steps.filter(|(_, after)| after.number > wanted.number);
+            if let Some((_, admins)) =
+                since.find(|(before, after)| !after.by_member && differs(input, before, after))
+            {
+                return Err(format!(
+                    "an admin changed input `{input}` in revision {}, and only an admin can roll \
+                     back across that",
+                    admins.number
+                ));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn differs(input: &str, one: &Revision, other: &Revision) -> bool {
+    one.spec.inputs.get(input) != other.spec.inputs.get(input)
+}
+
 impl Intent {
     /// As [`Intent::revise`], for a member.
     pub fn revise_as_member(
@@ -42,15 +68,20 @@ impl Intent {
             .map_err(|why| Refusal { resource: ResourceId::new(Kind::Cluster, &spec.name), why })?;
         self.revise(spec, profile_version, stamp)?;
 
+        let is_protected = self.is_protected(&spec.name);
         let before = old.as_ref().map(|old| &old.current().spec);
         let mut authority = old.as_ref().map(|old| old.authority.clone()).unwrap_or_default();
         if before.and_then(|before| before.profile_version) != spec.profile_version {
             authority.pinned_by_member = spec.profile_version.is_some();
         }
-        if before.is_some_and(|before| before.protected) != spec.protected {
-            authority.protected_by_member = spec.protected;
+        if before.is_some_and(|before| before.is_protected()) != is_protected {
+            authority.protected_by_member = is_protected;
         }
-        *self.authority_mut(&spec.name) = authority;
+        let deployment = self.deployments.get_mut(&spec.name).expect("it was just revised");
+        let deployment = Arc::make_mut(deployment);
+        deployment.authority = authority;
+        let revision = deployment.revisions.last_mut().expect("a deployment has a revision");
+        revision.by_member |= old.is_none_or(|old| old.current().number != revision.number);
         Ok(())
     }
 
@@ -97,7 +128,8 @@ impl Intent {
                     last.profile_version, last.spec.profile
                 ));
             }
-            if last.spec.protected && !authority.protected_by_member && !spec.protected {
+            let is_admins_protection = last.spec.is_protected() && !authority.protected_by_member;
+            if is_admins_protection && spec.protected == Some(false) {
                 return Err("an admin protected it, and only an admin can lift that".into());
             }
             if moves && authority.bars(name, version) {
@@ -151,6 +183,9 @@ fn check_inputs(
             continue;
         }
         let field = form::find(&fields, key).map_err(|_| format!("there is no input `{key}`"))?;
+        if profile.inputs.get(key).is_some_and(|own| own.sets != field.input.sets) {
+            return Err(format!("input `{key}` sets something else"));
+        }
         if field.default.as_ref() == Some(&value) {
             continue;
         }

@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     names::{Name, NodeName},
-    resources::{Cluster, Kind, Profile, Resource, ResourceId, Resources, suggestion},
+    resources::{Cluster, ExtraFile, Kind, Profile, Resource, ResourceId, Resources, suggestion},
     units::Timestamp,
 };
 
@@ -69,6 +69,8 @@ pub struct Revision {
     pub spec: Arc<Cluster>,
     pub profile_version: u32,
     pub stamp: Stamp,
+    #[serde(default)]
+    pub by_member: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -104,6 +106,16 @@ impl Deployment {
 
     pub fn project(&self) -> Option<&Name> {
         self.current().spec.project.as_ref()
+    }
+}
+
+/// Has a cluster's files mean the same values of their secrets as before its change.
+fn keep_secret_values(profile: &mut Profile, old: &Profile) {
+    for file in &mut profile.files {
+        let mut references = old.files.iter().filter_map(ExtraFile::reference);
+        if let Some(kept) = references.find(|kept| Some(&kept.secret) == file.secret()) {
+            *file = file.with_secret_changed(kept.changed);
+        }
     }
 }
 
@@ -233,7 +245,7 @@ impl Intent {
         // What an admin's file says is the admin's, even if a member said it first.
         let authority = self.authority_mut(&spec.name);
         authority.pinned_by_member = false;
-        authority.protected_by_member = false;
+        authority.protected_by_member &= spec.protected.is_none();
         Ok(())
     }
 
@@ -243,7 +255,13 @@ impl Intent {
         let version = self.deployments[&spec.name].current().profile_version;
         let profile = self.profile(&spec.profile, Some(version));
         let inputs = profile.and_then(|(_, profile)| form::accept(profile, &spec.inputs));
-        inputs.is_ok_and(|inputs| **stored == Cluster { inputs, ..spec.clone() })
+        let protected = self.protection_after(spec);
+        inputs.is_ok_and(|inputs| **stored == Cluster { inputs, protected, ..spec.clone() })
+    }
+
+    /// As it is stored, which is without the key unless it is true. Only `false` lifts it.
+    fn protection_after(&self, spec: &Cluster) -> Option<bool> {
+        spec.protected.unwrap_or_else(|| self.is_protected(&spec.name)).then_some(true)
     }
 
     fn put_cluster(
@@ -254,16 +272,22 @@ impl Intent {
     ) -> Result<(), String> {
         let (profile_version, template) =
             self.profile(&spec.profile, profile_version.or(spec.profile_version))?;
-        let spec =
-            Arc::new(Cluster { inputs: form::accept(template, &spec.inputs)?, ..spec.clone() });
-        let profile = Arc::new(form::resolve(template, &spec.inputs)?);
+        let inputs = form::accept(template, &spec.inputs)?;
+        let protected = self.protection_after(spec);
+        let spec = Arc::new(Cluster { inputs, protected, ..spec.clone() });
+        let mut profile = form::resolve(template, &spec.inputs)?;
         check::profile(&profile)?;
         let old = self.deployments.get(&spec.name).cloned();
+        if let Some(old) = &old {
+            keep_secret_values(&mut profile, &old.profile);
+        }
+        let profile = Arc::new(profile);
         let last = old.as_deref().map(Deployment::current);
         check::users(&spec, &profile, last.map_or(&[], |last| &last.spec.users))?;
         self.check_access(&spec, profile_version, last)?;
 
-        let mut revision = Revision { number: 1, spec, profile_version, stamp: stamp.clone() };
+        let mut revision =
+            Revision { number: 1, spec, profile_version, stamp: stamp.clone(), by_member: false };
         let name = revision.spec.name.clone();
         let mut deployment = match &old {
             Some(old) if old.deletion.is_some() => return Err("is still being deleted".into()),
@@ -374,6 +398,6 @@ impl Intent {
     }
 
     pub fn is_protected(&self, cluster: &str) -> bool {
-        self.resources.clusters.get(cluster).is_some_and(|spec| spec.protected)
+        self.resources.clusters.get(cluster).is_some_and(|spec| spec.is_protected())
     }
 }

@@ -21,8 +21,15 @@ pub enum Data {
 pub struct Leftovers {
     /// What is on the machine itself. What is on the profile's `storage` stays there.
     pub data: Vec<Data>,
+    pub fate: Fate,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Fate {
+    SetAside,
     /// The machine is diskless, so it all ends with the reboot after its release.
-    pub is_lost: bool,
+    LostAtReboot,
+    DeletedByOldAgent,
 }
 
 impl Leftovers {
@@ -38,12 +45,17 @@ impl Leftovers {
             (Data::Logs, member.role != Role::Login),
         ];
         let data = kinds.into_iter().filter_map(|(kind, is_there)| is_there.then_some(kind));
-        Self { data: data.collect(), is_lost: node.booted.is_some() }
+        let fate = match node.booted {
+            Some(_) => Fate::LostAtReboot,
+            None if node.sets_data_aside => Fate::SetAside,
+            None => Fate::DeletedByOldAgent,
+        };
+        Self { data: data.collect(), fate }
     }
 
-    /// A diskless machine loses its logs at every reboot, so they alone need no consent.
+    /// Logs alone need no consent: a diskless machine loses them at every reboot.
     pub fn needs_consent(&self) -> bool {
-        self.is_lost && self.data.iter().any(|kind| *kind != Data::Logs)
+        self.fate != Fate::SetAside && self.data.iter().any(|kind| *kind != Data::Logs)
     }
 }
 

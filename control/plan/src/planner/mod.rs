@@ -34,7 +34,7 @@ pub use self::{
     assign::{Assignments, Order, Seat},
     blueprint::vocabulary,
     evidence::{Harm, JobEvidence},
-    leftovers::{Data, Leftovers},
+    leftovers::{Data, Fate, Leftovers},
     model::*,
     outlook::{ClusterOutlook, ClusterState, Outlook},
     preview::{Preview, preview},
@@ -139,6 +139,7 @@ fn step(world: World, previous: &Plan) -> (Plan, Outlook) {
             let release = Release {
                 cluster: context.name.clone(),
                 cluster_id: Some(cluster.id.clone()),
+                project: context.deployment.project().cloned(),
                 generation: stamp,
                 force: context.deployment.deletion.is_some_and(|deletion| deletion.force),
                 at: world.now,

@@ -41,6 +41,9 @@ pub struct Release {
     /// Format 1 has the name alone.
     #[serde(default)]
     pub cluster_id: Option<String>,
+    /// Whose quotas it counts against while it holds on to the cluster.
+    #[serde(default)]
+    pub project: Option<Name>,
     pub generation: u64,
     /// Jobs are ended for it.
     #[serde(default)]

@@ -69,6 +69,7 @@ impl Plan {
             let release = Release {
                 cluster: held.cluster,
                 cluster_id: Some(held.id),
+                project: None,
                 generation: self.generation,
                 force,
                 at: now,

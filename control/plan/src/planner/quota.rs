@@ -1,7 +1,7 @@
 //! A project's quotas. A machine counts against every SKU that it matches, whatever it was chosen
 //! as, until it has left its cluster.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use super::{Context, Member, Plan, World, matching};
 use crate::{
@@ -10,11 +10,27 @@ use crate::{
     resources::Match,
 };
 
-/// How many machines of a SKU the project's clusters have as members, leaving ones too.
+/// How many machines of a SKU the project's clusters hold, leaving and released ones too.
 pub fn machines_held(world: World, plan: &Plan, project: &Name, sku: &Name) -> usize {
     let Some(sku) = world.intent.resources.skus.get(&**sku) else { return 0 };
     let members = members_of(world, plan, project).map(|(_, node)| node);
-    count(world, &sku.requires, members)
+    count(world, &sku.requires, members.chain(still_held(world, plan, project)))
+}
+
+/// The released machines that say they have not left yet, which a user's process can bring about.
+/// One that is offline is left out, or a dead machine could never be replaced.
+fn still_held<'a>(
+    world: World<'a>,
+    plan: &'a Plan,
+    project: &'a Name,
+) -> impl Iterator<Item = &'a NodeName> {
+    (plan.releasing.iter())
+        .filter(move |(_, release)| release.project.as_ref() == Some(project))
+        .filter(move |(name, release)| {
+            let held = world.nodes.get(*name).and_then(Node::held);
+            held.is_some_and(|held| release.covers(held))
+        })
+        .map(|(name, _)| name)
 }
 
 /// Each as its cluster and its name.
@@ -30,6 +46,7 @@ fn members_of<'a>(
 }
 
 fn count<'a>(world: World, sku: &Match, names: impl Iterator<Item = &'a NodeName>) -> usize {
+    let names = HashSet::<_>::from_iter(names).into_iter();
     names.filter_map(|name| world.nodes.get(name)).filter(|node| matches(sku, node)).count()
 }
 
@@ -43,6 +60,9 @@ pub(super) fn without_replaced(world: World, plan: &Plan) -> Plan {
     for (name, cluster) in &mut plan.clusters {
         let Some(deployment) = world.intent.deployments.get(name) else { continue };
         cluster.members.retain(|node, _| !deployment.replacing.contains(node));
+        for (node, release) in &mut plan.releasing {
+            release.project.take_if(|_| deployment.replacing.contains(node));
+        }
     }
     plan
 }
@@ -57,6 +77,8 @@ struct Quota<'a> {
     requires: &'a Match,
     most: u32,
     left: usize,
+    /// How many of the counted machines are released, and have not left yet.
+    released: usize,
 }
 
 /// A demand's empty seats, and the candidates that fit it, best first.
@@ -71,8 +93,11 @@ impl<'a> Allowance<'a> {
         let quotas = quotas.filter_map(|(sku, &most)| {
             let requires = &resources.skus.get(&**sku)?.requires;
             let others = members_of(world, plan, project).filter(|(name, _)| *name != context.name);
-            let held = count(world, requires, others.map(|(_, node)| node).chain(members.keys()));
-            Some(Quota { sku, requires, most, left: (most as usize).saturating_sub(held) })
+            let members = others.map(|(_, node)| node).chain(members.keys());
+            let held = count(world, requires, members.chain(still_held(world, plan, project)));
+            let released = count(world, requires, still_held(world, plan, project));
+            let left = (most as usize).saturating_sub(held);
+            Some(Quota { sku, requires, most, left, released })
         });
         Self(quotas.collect())
     }
@@ -134,6 +159,9 @@ impl<'a> Allowance<'a> {
             };
             why =
                 format!("would put its project over the quota of {} for {}", quota.most, quota.sku);
+            if quota.released > 0 {
+                why += &format!(", which counts {} still being released", quota.released);
+            }
             // Each round strikes out at least the refused machine.
             for (_, fitting) in &mut wants {
                 fitting.retain(|&at| {

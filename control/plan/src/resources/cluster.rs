@@ -19,9 +19,9 @@ pub struct Cluster {
     pub profile_version: Option<u32>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub project: Option<Name>,
-    /// Nothing deletes or prunes the cluster while this is set.
+    /// Nothing deletes or prunes the cluster while this is true. Without the key, it stays as it is.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub protected: bool,
+    pub protected: Option<bool>,
     /// Values for the profile's inputs. A secret is given as `{ secret: NAME }`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub inputs: BTreeMap<String, Value>,
@@ -35,6 +35,12 @@ pub struct Cluster {
     /// Slurm's accounts. Without the key, those of the `auth_domain`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub accounts: Vec<crate::services::Account>,
+}
+
+impl Cluster {
+    pub fn is_protected(&self) -> bool {
+        self.protected == Some(true)
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -43,9 +43,13 @@ impl ExtraFile {
     }
 
     pub fn secret(&self) -> Option<&FileName> {
+        self.reference().map(|reference| &reference.secret)
+    }
+
+    pub fn reference(&self) -> Option<&SecretReference> {
         match &self.content {
             FileContent::Text(_) => None,
-            FileContent::Secret(reference) => Some(&reference.secret),
+            FileContent::Secret(reference) => Some(reference),
         }
     }
 
@@ -72,14 +76,15 @@ pub enum FileContent {
 pub struct SecretReference {
     /// Its name, as given to `muster secret set`.
     pub secret: FileName,
-    /// Set in a cluster's copy when the secret changes, which so rolls out like any other change.
+    /// In a cluster's copy, when the value that it means was set. A new value so rolls out like
+    /// any other change.
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(skip)]
-    changed: Option<Timestamp>,
+    pub changed: Option<Timestamp>,
 }
 
 /// By hand, since an untagged enum would not say what is wrong. A number is refused, because YAML
-/// has made 16 of 0x10 by now.
+/// has made 16 of 0x10 by now: the reader of files marks it as text before.
 impl<'de> Deserialize<'de> for FileContent {
     fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
         input.deserialize_any(ContentVisitor)

@@ -49,7 +49,10 @@ impl Site {
         }
         self.check_releases(old);
 
-        let held = planner::machines_held(self.world(), &self.plan, &name("lab"), &name("gpu"));
+        let held_in = |plan| planner::machines_held(self.world(), plan, &name("lab"), &name("gpu"));
+        // A released machine counts again when it reconnects, which is not the planner's doing.
+        let (before, held) = (held_in(old), held_in(&self.plan));
+        self.oracle.gpu_nodes_held = self.oracle.gpu_nodes_held.max(before);
         assert!(held <= QUOTA.max(self.oracle.gpu_nodes_held), "rule 7: the project holds {held}");
         self.oracle.gpu_nodes_held = held;
 
