@@ -70,6 +70,11 @@ impl SlurmNode {
             && self.self_drain().is_none()
     }
 
+    /// It has jobs, and CPUs to spare.
+    pub fn is_mixed(&self) -> bool {
+        self.state.starts_with("mixed")
+    }
+
     pub fn is_drained_by_order(&self) -> bool {
         self.reason.starts_with(DRAIN_MARK)
     }

@@ -38,9 +38,12 @@ fn only_an_admin_names_a_secret_and_one_in_use_stays() {
     assert!(control.apply(&exported).lines().all(|line| line.ends_with("unchanged")));
 
     let member = control.member("ada", "red");
-    for input in ["place=/tmp/a", r#"text={"secret":"bmc"}"#, r#"text={"secret":"none"}"#] {
-        let create = format!("cluster create c --profile p --set {input}");
-        assert_says(member.refusal(&create), "an input can neither add nor change");
+    for (input, why) in [
+        ("place=/tmp/a", "an input can neither add nor change"),
+        (r#"text={"secret":"bmc"}"#, "only an admin can name a stored secret"),
+        (r#"text={"secret":"none"}"#, "only an admin can name a stored secret"),
+    ] {
+        assert_says(member.refusal(&format!("cluster create c --profile p --set {input}")), why);
     }
     member.muster("cluster create c --profile p --set word=mine");
     assert_says(refusal("{ path: /etc/a, content: { secret: c.word.1 } }"), "is an input of c");

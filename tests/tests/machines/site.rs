@@ -181,7 +181,7 @@ const VOLUME: &str = "/srv/muster/private/volume";
 fn forget_all(host: &Host) {
     host.cut_power();
     host.run(&format!(
-        "umount /home /var/lib/slurm/slurmctld /srv/muster/head {VOLUME}; rm -r {STATE_DIR}/applied/*"
+        "umount /home /var/lib/slurm/slurmctld /srv/muster/head {VOLUME}; rm -r {STATE_DIR}/applied/*; userdel muster"
     ));
 }
 

@@ -88,7 +88,11 @@ fn what_is_queued_reserved_or_drained_outlasts_a_resize(slurm: Slurm) {
     let (naming, constrained) = (held("--nodelist=n3"), held("--constraint=old"));
     head.run("scontrol create reservation Reservation=course Nodes=n4 Users=root StartTime=now+1day Duration=60");
     head.run("scontrol update NodeName=n2 State=DRAIN Reason='bad DIMM'");
-    assert_says(lab.refusal("cluster delete c --yes"), "queued jobs of gpu and reservation course");
+    assert_says(
+        lab.refusal("cluster delete c --yes"),
+        "queued in partition gpu and reservation course",
+    );
+    assert_says(lab.muster("node resume n2"), "also drained in Slurm (bad DIMM)");
 
     lab.apply(&profile("features: [new]"));
     let preview = lab.muster("cluster update c --set nodes=1 --dry-run");

@@ -44,6 +44,7 @@ fn a_new_server_adopts_a_cluster_with_its_queue(slurm: Slurm) {
     ["head", "n1"].into_iter().for_each(enrol);
     wait_for_orphans(&lab, "orphaned", 2);
     assert_says(lab.muster("events"), "cluster.orphaned");
+    assert_says(lab.refusal("node drain n1"), "no order reaches n1");
     assert_says(lab.refusal("cluster adopt c --yes"), "also has n2");
     enrol("n2");
     wait_for_orphans(&lab, "orphaned", 3);

@@ -2,6 +2,7 @@
 
 use std::{
     borrow::Cow,
+    cell::LazyCell,
     collections::{BTreeMap, HashMap},
     hash::{DefaultHasher, Hash, Hasher},
     net::IpAddr,
@@ -192,10 +193,19 @@ fn definitions<'a>(
     let mut vocabularies = HashMap::new();
     let mut distinct = IndexSet::new();
     let mut wanted = Vec::new();
+    let listed = LazyCell::new(|| base.map(Blueprint::compute_nodes));
     let mut previous: Option<(&PartitionName, &Hardware, usize)> = None;
     for (name, member) in cluster.members.iter().filter(|(_, member)| !member.leaving) {
-        let accepted = context.world.nodes.get(name).and_then(|node| node.accepted.as_ref());
-        let Some((pool, hardware)) = member.pool.as_ref().zip(accepted) else { continue };
+        let Some((pool, node)) = member.pool.as_ref().zip(context.world.nodes.get(name)) else {
+            continue;
+        };
+        let Some(hardware) = &node.accepted else {
+            // An adopted node may have been broken for as long as this store has known it.
+            let line = listed.as_ref().and_then(|listed| listed.get(name));
+            let at = line.map(|(group, _)| distinct.insert_full(group.definition.clone()).0);
+            wanted.extend(at.map(|at| (name, pool, at)));
+            continue;
+        };
         // Neighbours by name are nearly always alike.
         let at = match previous.filter(|it| it.0 == pool && Definition::is_shared(it.1, hardware)) {
             Some((.., at)) => at,

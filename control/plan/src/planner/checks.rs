@@ -1,9 +1,11 @@
 //! When the head runs the profile's Slurm commands, and what came of it.
 
-use super::{ClusterPlan, Context, HeadOrders};
+use super::{Blueprint, ClusterPlan, Context, HeadOrders, Issued};
 use crate::report::{CheckResult, SlurmNode};
 
-const STARTS_A_JOB: [&str; 3] = ["srun", "sbatch", "salloc"];
+fn starts_a_job(argv: &[String]) -> bool {
+    ["srun", "sbatch", "salloc"].contains(&argv[0].as_str())
+}
 
 /// Starts a round for each live blueprint, once its members have settled.
 pub fn update(
@@ -20,6 +22,7 @@ pub fn update(
     if let Some(result) = result(context, orders).filter(|_| is_of_live) {
         cluster.checks.ever_passed |= result.error.is_none();
         cluster.checks.is_failing = result.error.is_some();
+        cluster.checks.is_untried &= !orders.checks.iter().any(|argv| starts_a_job(argv));
         cluster.checks.result =
             Some(CheckResult { is_retrying: false, has_skipped: false, ..result.clone() });
     }
@@ -39,7 +42,7 @@ pub fn update(
         && !live.blueprint.layout.groups.is_empty()
         && !report.nodes.values().any(SlurmNode::is_drained_by_others);
     if cluster.checks.ever_passed && !has_room {
-        commands.retain(|argv| !STARTS_A_JOB.contains(&argv[0].as_str()));
+        commands.retain(|argv| !starts_a_job(argv));
     }
     // The round's own job must not count as a user's, so a running round is only cut short when
     // it has failed.
@@ -50,6 +53,19 @@ pub fn update(
     {
         cluster.checks.of_generation = live.generation;
         (orders.checks, orders.check_round) = (commands, context.stamp);
+    }
+}
+
+/// A revision that changes nothing on the nodes, as one of protection, needs no new proof.
+pub fn carry_over(cluster: &mut ClusterPlan, next: &Issued) {
+    let (Some(live), Some(profile)) = (&cluster.live, &cluster.profile) else { return };
+    let renumbered =
+        || Blueprint { revision: next.blueprint.revision, ..(*live.blueprint).clone() };
+    if have_passed(cluster, &cluster.orders)
+        && cluster.orders.checks == profile.check_commands()
+        && renumbered() == *next.blueprint
+    {
+        cluster.checks.of_generation = next.generation;
     }
 }
 

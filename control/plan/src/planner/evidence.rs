@@ -111,7 +111,7 @@ pub(super) fn future_work(report: &Report) -> Option<String> {
     let partitions = report.queue.by_partition.iter().filter(|(_, count)| **count > 0);
     let partitions: BTreeSet<_> = partitions.map(|(name, _)| name.as_str()).collect();
     let queued = (!partitions.is_empty())
-        .then(|| format!("the queued jobs of {}", Vec::from_iter(partitions).join(", ")));
+        .then(|| format!("the jobs queued in partition {}", Vec::from_iter(partitions).join(", ")));
     let reservations =
         report.reservations.iter().map(|reservation| format!("reservation {}", reservation.name));
     joined(queued.into_iter().chain(reservations))

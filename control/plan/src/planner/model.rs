@@ -155,6 +155,8 @@ pub struct Rollout {
     pub with_checks: bool,
     /// These settings and files have failed the checks, so they go nowhere without passing them.
     pub is_suspect: bool,
+    /// The checks passed on the canary, and none was skipped.
+    pub is_proven: bool,
     /// Since when the head has said that Slurm does not answer.
     pub silent_since: Option<Timestamp>,
     pub admitted: BTreeSet<NodeName>,
@@ -182,6 +184,7 @@ impl Rollout {
             canary: None,
             with_checks,
             is_suspect,
+            is_proven: false,
             silent_since: None,
             admitted,
             wave,
@@ -273,6 +276,8 @@ pub struct Checks {
     pub ever_passed: bool,
     /// The last round on the whole cluster has not.
     pub is_failing: bool,
+    /// The settings or files have changed since a check last had room for its job.
+    pub is_untried: bool,
 }
 
 impl ClusterPlan {
@@ -321,6 +326,11 @@ impl ClusterPlan {
 }
 
 impl Blueprint {
+    /// The parts that people write, and that can so make jobs fail.
+    pub(super) fn has_settings_of(&self, other: &Self) -> bool {
+        self.layout.settings == other.layout.settings && self.files == other.files
+    }
+
     /// Each compute node's group and address.
     pub fn compute_nodes(&self) -> HashMap<&NodeName, (&NodeGroup, Option<IpAddr>)> {
         let groups = self.layout.groups.iter();

@@ -201,6 +201,10 @@ pub(super) fn conclude(
     if !context.deployment.create_hook_done {
         waits.push("the create hook has not finished".to_owned());
     }
+    if cluster.checks.is_untried {
+        let note = "no check's job has tried the new settings and files, since no node had room";
+        outlook.notes.push(note.to_owned());
+    }
     if !outlook.past_breaker.is_empty() {
         let nodes = muster_hostlist::fold(outlook.past_breaker.keys());
         outlook

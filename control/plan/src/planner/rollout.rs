@@ -66,6 +66,7 @@ fn go_live(context: &Context, cluster: &mut ClusterPlan, staged: Issued) {
     let with_checks = cluster.checks.ever_passed && !cluster.checks.is_failing;
     let is_suspect =
         cluster.refused.as_ref().is_some_and(|it| it.casts_doubt_on(&staged.blueprint));
+    checks::carry_over(cluster, &staged);
     let previous = (cluster.live.take())
         .filter(|live| !staged.restores && waves::are_needed(&live.blueprint, &staged.blueprint));
     cluster.rollout = previous.map(|previous| Rollout::new(previous, with_checks, is_suspect));
@@ -98,10 +99,7 @@ impl ClusterPlan {
 
 impl Refused {
     fn casts_doubt_on(&self, other: &Blueprint) -> bool {
-        let failed = &self.blueprint;
-        self.by_checks
-            && failed.layout.settings == other.layout.settings
-            && failed.files == other.files
+        self.by_checks && self.blueprint.has_settings_of(other)
     }
 
     fn retry_at(&self) -> Timestamp {
@@ -172,7 +170,8 @@ fn aim(
     let refused = cluster.refused.as_ref().filter(|refused| {
         let is_too_soon = refused.aim == step.aim && context.world.now < refused.retry_at();
         let cannot_be_proved = || {
-            refused.casts_doubt_on(&step.blueprint) && !waves::has_an_idle_node(context, cluster)
+            refused.casts_doubt_on(&step.blueprint)
+                && !waves::has_a_node_with_room(context, cluster)
         };
         has_failed || !is_retrying && (is_too_soon || cannot_be_proved())
     });

@@ -1,5 +1,5 @@
 //! Takes a config that slurmctld runs to the other members: to one node first, which runs the
-//! checks if it is idle, and then in growing waves. A failure stops it.
+//! checks if it has room, and then in growing waves. A failure stops it.
 
 use std::collections::{BTreeSet, HashSet};
 
@@ -47,6 +47,10 @@ pub fn advance(
         Outcome::Continues => cluster.rollout = Some(rollout),
         Outcome::Complete => {
             note_stragglers(context, cluster, &rollout);
+            let is_reconfigured = (cluster.live.as_ref())
+                .is_some_and(|live| !live.blueprint.has_settings_of(&rollout.previous.blueprint));
+            cluster.checks.is_untried |= is_reconfigured && rollout.with_checks;
+            cluster.checks.is_untried &= !rollout.is_proven;
             cluster.refused = None;
             // Those that were not in a wave get new orders.
             cluster.generation = context.stamp;
@@ -136,7 +140,7 @@ fn step(
         },
         (Phase::Canary, Some(canary))
             if (rollout.with_checks || rollout.is_suspect)
-                && is_idle(context, cluster, &canary) =>
+                && has_room(context, cluster, &canary) =>
         {
             checks::start_on_canary(context, cluster, orders);
             rollout.phase = Phase::Checks;
@@ -153,11 +157,13 @@ fn step(
             if let Some((error, canary)) = result.error.as_ref().zip(rollout.canary.as_ref()) {
                 return Outcome::Failed(format!("{canary}: a check failed: {error}"));
             }
-            rollout.is_suspect &= result.has_skipped;
+            rollout.is_proven = !result.has_skipped;
         }
         _ => {}
     }
-    if let Some(refused) = cluster.refused.as_ref().filter(|_| rollout.is_suspect) {
+    if let Some(refused) =
+        cluster.refused.as_ref().filter(|_| rollout.is_suspect && !rollout.is_proven)
+    {
         return Outcome::Failed(refused.error.clone());
     }
 
@@ -197,18 +203,23 @@ fn candidates<'a>(
     })
 }
 
-/// It has no job, and may be given one once it runs the new config.
-fn is_idle(context: &Context, cluster: &ClusterPlan, name: &NodeName) -> bool {
-    let in_slurm = context.report().and_then(|report| report.nodes.get(name));
+/// It may be given a check's job once it runs the new config.
+fn has_room(context: &Context, cluster: &ClusterPlan, name: &NodeName) -> bool {
+    let Some(state) = context.report().and_then(|report| report.nodes.get(name)) else {
+        return false;
+    };
     let is_held_out = cluster.is_leaving(name)
+        || state.is_drained_by_others()
         || cluster.orders.drains.get(name).is_some_and(|drain| !drain.for_change || drain.lasting);
-    !is_held_out
-        && in_slurm.is_some_and(|state| state.jobs.is_empty() && !state.is_drained_by_others())
+    // A head of the first release would queue the job behind the users'.
+    let head = cluster.head().and_then(|head| context.world.nodes.get(head)?.progress.as_ref());
+    let can_share = state.is_mixed() && head.is_some_and(|head| head.guards_jobs);
+    !is_held_out && (state.jobs.is_empty() || can_share)
 }
 
-pub fn has_an_idle_node(context: &Context, cluster: &ClusterPlan) -> bool {
+pub fn has_a_node_with_room(context: &Context, cluster: &ClusterPlan) -> bool {
     let mut nodes = context.report().into_iter().flat_map(|report| report.nodes.keys());
-    nodes.any(|name| is_idle(context, cluster, name))
+    nodes.any(|name| has_room(context, cluster, name))
 }
 
 fn choose_canary(context: &Context, cluster: &ClusterPlan, rollout: &Rollout) -> Option<NodeName> {
@@ -221,7 +232,7 @@ fn choose_canary(context: &Context, cluster: &ClusterPlan, rollout: &Rollout) ->
     let best = nodes.min_by_key(|name| {
         // The checks are written for the default partition.
         let suits_checks = default.is_some_and(|it| computes[name].0.partitions.contains(&it.name));
-        (!is_idle(context, cluster, name), report.is_busy(name), !suits_checks)
+        (!has_room(context, cluster, name), report.is_busy(name), !suits_checks)
     });
     best.cloned()
 }

@@ -133,3 +133,46 @@ fn a_config_under_which_slurmctld_falls_silent_is_taken_back() {
     (0..3).for_each(|_| site.settle());
     assert_eq!((site.state("a"), having(&site, "MaxJobCount")), ("failed".into(), String::new()));
 }
+
+#[test]
+fn on_a_busy_cluster_the_checks_take_spare_cpus_or_the_config_is_called_untried() {
+    let mut site = site();
+    settled(&mut site, POOL);
+    (1..=6).for_each(|number| assert!(site.start(&name(&format!("g{number}")), None)));
+    site.round();
+    let is_untried =
+        |site: &Site| site.outlook.clusters[&name("a")].notes.concat().contains("no node had room");
+    settled(&mut site, &format!("{POOL}, slurm: {{ settings: {{ MaxJobCount: '99' }} }}"));
+    assert_eq!((site.state("a"), is_untried(&site)), ("ready".into(), true));
+
+    site.slurm("a").has_small_jobs = true;
+    settled(&mut site, &format!("{POOL}, slurm: {{ settings: {{ {BAD_FOR_JOBS}: x }} }}"));
+    assert_eq!((site.state("a"), having(&site, BAD_FOR_JOBS)), ("failed".into(), String::new()));
+    settled(&mut site, POOL);
+    assert_eq!((site.state("a"), is_untried(&site)), ("ready".into(), false));
+}
+
+#[test]
+fn a_member_whose_hardware_was_never_accepted_keeps_its_line() {
+    let mut site = site();
+    settled(&mut site, POOL);
+    site.nodes.get_mut(&name("g2")).unwrap().accepted = None;
+    set_fault(&mut site, &name("g2"), Some("xid"));
+    site.settle();
+    assert!(site.slurm("a").config.compute_nodes().contains_key(&name::<NodeName>("g2")));
+    assert_eq!((drained(&mut site), site.slurm("a").restarts), ("g2".into(), 0));
+}
+
+#[test]
+fn protecting_a_cluster_runs_no_check() {
+    let mut site = site();
+    settled(&mut site, POOL);
+    let state = |site: &Site| {
+        let cluster = &site.plan.clusters[&name("a")];
+        (cluster.live.as_ref().unwrap().blueprint.revision, cluster.orders.check_round)
+    };
+    let (revision, round) = state(&site);
+    site.apply(&["{ kind: Cluster, name: a, profile: a, protected: true }"]).unwrap();
+    site.settle();
+    assert_eq!((site.state("a"), state(&site)), ("ready".into(), (revision + 1, round)));
+}

@@ -43,6 +43,8 @@ pub struct Slurm {
     pub reservations: Vec<Reservation>,
     pub drains: BTreeMap<NodeName, Drainer>,
     pub answers: bool,
+    /// A job leaves some of its node's CPUs free.
+    pub has_small_jobs: bool,
     pub restarts: u32,
 }
 
@@ -57,7 +59,16 @@ pub struct Victim {
 impl Slurm {
     pub fn new(config: Arc<Blueprint>) -> Self {
         let (loaded, jobs, reservations, drains) = Default::default();
-        Self { config, loaded, jobs, reservations, drains, answers: true, restarts: 0 }
+        Self {
+            config,
+            loaded,
+            jobs,
+            reservations,
+            drains,
+            answers: true,
+            has_small_jobs: false,
+            restarts: 0,
+        }
     }
 
     pub fn load(&mut self, config: &Arc<Blueprint>, generation: u64) {
@@ -151,7 +162,9 @@ impl Slurm {
             };
             if let Some(node) = &job.node {
                 let at = report.jobs.len();
-                report.nodes.entry(node.clone()).or_default().jobs.push(at);
+                let state = report.nodes.entry(node.clone()).or_default();
+                state.jobs.push(at);
+                state.state = if self.has_small_jobs { "mixed" } else { "allocated" }.into();
                 job.client
                     .iter()
                     .for_each(|host| report.needed.entry(host.clone()).or_default().push(at));

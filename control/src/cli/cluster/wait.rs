@@ -69,12 +69,15 @@ pub async fn until(
     let started = Instant::now();
     let (mut link, mut said, mut last_sound) = (None, HashSet::new(), started);
     loop {
+        let mut notes = Vec::new();
         let (state, lines) = match look(target, &mut link, name).await? {
             Seen::Gone if goal == Goal::Gone => ("deleted".to_owned(), Vec::new()),
             Seen::Gone => bail!("there is no cluster {name}"),
             Seen::Nothing(why) => ("out of reach".to_owned(), vec![why]),
             Seen::Cluster(detail) => {
-                (detail.cluster.clone().unwrap_or_default().state, progress(name, &detail))
+                let cluster = detail.cluster.clone().unwrap_or_default();
+                notes = cluster.notes;
+                (cluster.state, progress(name, &detail))
             }
         };
         let seconds = started.elapsed().as_secs_f32();
@@ -83,6 +86,7 @@ pub async fn until(
         }
         if state == if goal == Goal::Ready { "ready" } else { "deleted" } {
             eprintln!("{seconds:6.1}s  {name} is {state}");
+            notes.iter().for_each(|note| eprintln!("note: {}", harmless(note)));
             return Ok(());
         }
         if state != "degraded" {
