@@ -38,9 +38,12 @@ fn only_an_admin_names_a_secret_and_one_in_use_stays() {
     assert!(control.apply(&exported).lines().all(|line| line.ends_with("unchanged")));
 
     let member = control.member("ada", "red");
-    for input in ["place=/tmp/a", r#"text={"secret":"bmc"}"#, r#"text={"secret":"none"}"#] {
-        let create = format!("cluster create c --profile p --set {input}");
-        assert_says(member.refusal(&create), "an input can neither add nor change");
+    let create = |input: &str| format!("cluster create c --profile p --set {input}");
+    let fixed = "an input can neither add nor change";
+    assert_says(member.refusal(&create("place=/tmp/a")), fixed);
+    for input in [r#"text={"secret":"bmc"}"#, r#"text={"secret":"none"}"#] {
+        assert_says(member.refusal(&create(input)), "only an admin can name a stored secret");
+        assert_says(control.refusal(&create(input)), fixed);
     }
     member.muster("cluster create c --profile p --set word=mine");
     assert_says(refusal("{ path: /etc/a, content: { secret: c.word.1 } }"), "is an input of c");
