@@ -172,7 +172,7 @@ fn a_wipe_erases_every_byte_and_one_cut_short_leaves_no_blank_disk() {
     host.run("rm /tmp/slow");
     disk.wait_to_hold(&lab, "blank");
     assert!(is_erased());
-    wait_for("both erasures' events", || lab.muster("events").matches("is erased").count() == 2);
+    wait_for("each erasure's event", || lab.muster("events").matches("is erased").count() == 3);
 }
 
 const VOLUME: &str = "/srv/muster/private/volume";
