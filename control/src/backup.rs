@@ -133,10 +133,6 @@ impl Backup {
                 write_private(&into.state_dir().join(name), content)?;
             }
         }
-        // Agents have seen generations from after the backup. Reusing one would make an old report
-        // look like the answer to a new order.
-        let generation = tables.counters.get("generation").copied().unwrap_or_default();
-        tables.counters.insert("generation", clock::now().0.max(generation + 1));
         let mut changes = as_changes(self.records);
         changes.extend(tables.take_changes()?);
         store.commit(&changes)

@@ -305,6 +305,7 @@ impl Keeper {
                 .or(self.machine.blocked.clone())
                 .unwrap_or_default(),
             ssh_host_keys: self.machine.ssh_host_keys.clone(),
+            can_erase: true,
             ..Status::default()
         }
     }

@@ -126,8 +126,8 @@ async fn follow(
             keeper
         })
         .await?;
-        let Status { disks, set_aside, can_erase, .. } = status.borrow().clone();
-        publish(&status, Status { disks, set_aside, can_erase, ..keeper.status() });
+        let Status { disks, set_aside, .. } = status.borrow().clone();
+        publish(&status, Status { disks, set_aside, ..keeper.status() });
         publish(&record, keeper.cluster_record());
         publish(&role, keeper.role().map(Arc::new));
 

@@ -92,7 +92,8 @@ fn what_is_queued_reserved_or_drained_outlasts_a_resize(slurm: Slurm) {
         lab.refusal("cluster delete c --yes"),
         "queued in partition gpu and reservation course",
     );
-    assert_says(lab.muster("node resume n2"), "also drained in Slurm (bad DIMM)");
+    let said = lab.try_muster("node resume n2").stderr;
+    assert_says(String::from_utf8_lossy(&said), "also drained in Slurm (bad DIMM)");
 
     lab.apply(&profile("features: [new]"));
     let preview = lab.muster("cluster update c --set nodes=1 --dry-run");

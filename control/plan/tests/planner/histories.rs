@@ -371,7 +371,10 @@ fn resume(site: &mut Site, node: &NodeName) {
 /// The error is the oracle's complaint.
 fn attempt(seed: u64, relapse: Option<Relapse>) -> Result<Tally, String> {
     let outcome = panic::catch_unwind(AssertUnwindSafe(|| History::new(seed, relapse).run()));
-    outcome.map_err(|panic| panic.downcast::<String>().map(|text| *text).unwrap_or_default())
+    outcome.map_err(|panic| match panic.downcast::<String>() {
+        Ok(text) => *text,
+        Err(panic) => panic.downcast_ref::<&str>().copied().unwrap_or_default().to_owned(),
+    })
 }
 
 fn number(variable: &str, default: u64) -> u64 {

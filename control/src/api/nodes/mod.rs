@@ -4,11 +4,7 @@ pub mod view;
 
 use indexmap::IndexMap;
 use muster_hostlist::fold;
-use muster_plan::{
-    names::{Name, NodeName},
-    planner::ClusterPlan,
-    resources::Role,
-};
+use muster_plan::{names::NodeName, resources::Role};
 use muster_proto::v1::*;
 
 pub use self::view::{get, list};
@@ -34,10 +30,6 @@ fn record(
     state.record(Event::new(action, &message).on(nodes).by(&caller.name));
     state.plan_now();
     done(message)
-}
-
-fn cluster_of<'a>(state: &'a State, node: &NodeName) -> Option<(&'a Name, &'a ClusterPlan)> {
-    state.plan.clusters.iter().find(|(_, cluster)| cluster.members.contains_key(node))
 }
 
 fn is_plain(text: &str, most: usize) -> bool {
@@ -86,9 +78,9 @@ pub fn drain(state: &mut State, caller: &Caller, request: DrainNodesRequest) -> 
         return Err(Error::Invalid(rule));
     }
     for name in &nodes {
-        let ahead = cluster_of(state, name).filter(|(_, cluster)| state.plan.is_ahead(cluster));
+        let ahead = state.membership(name).filter(|(_, cluster, _)| state.plan.is_ahead(cluster));
         let orphaned = state.plan.orphans.get(name).map(|held| &held.cluster);
-        if let Some(cluster) = orphaned.or(ahead.map(|(name, _)| name)) {
+        if let Some(cluster) = orphaned.or(ahead.map(|(name, ..)| name)) {
             return Err(Error::Conflict(format!(
                 "no order reaches {name} until `muster cluster adopt {cluster}`: use `scontrol \
                  update NodeName={name} State=DRAIN Reason=...` on its head"
@@ -124,7 +116,7 @@ pub fn resume(state: &mut State, caller: &Caller, request: ResumeNodesRequest) -
             |why: &String| node.conditions.iter().any(|it| it.check == "xid" && it.message == *why);
         let fault = node.fault().filter(|why| !is_xid(why));
         done.notes.extend(fault.map(|fault| format!("{name} stays out while this lasts: {fault}")));
-        let report = cluster_of(state, name).and_then(|(cluster, _)| state.reports.get(cluster));
+        let report = state.membership(name).and_then(|(cluster, ..)| state.reports.get(cluster));
         let in_slurm = report.and_then(|report| report.nodes.get(name));
         done.notes.extend(in_slurm.filter(|it| it.is_drained_by_others()).map(|it| {
             let remedy = format!("`scontrol update NodeName={name} State=RESUME` lifts that");

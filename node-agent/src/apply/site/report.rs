@@ -124,7 +124,7 @@ impl Reporter {
         let catalog = self.catalog.clone();
         let set_aside = spawn_blocking(move || catalog.list()).await.unwrap_or_default();
         self.status.send_if_modified(|status| {
-            let new = Status { disks, set_aside, can_erase: true, ..status.clone() };
+            let new = Status { disks, set_aside, ..status.clone() };
             std::mem::replace(status, new) != *status
         });
     }
