@@ -30,11 +30,8 @@ pub async fn ask_heads(
     let asking = control.hub.write(move |state| {
         let mut asked = Asked::default();
         for name in chosen(state)? {
-            if !asked.0.contains_key(&name) {
-                let generation = state.plan.ask_head(&name, clock::now());
-                asked.0.insert(name, generation);
-                state.plan_now();
-            }
+            asked.0.entry(name).or_insert_with_key(|name| state.plan.ask_head(name, clock::now()));
+            state.plan_now();
         }
         Ok(asked)
     });

@@ -184,7 +184,7 @@ impl Session {
             Up::Facts(facts) => News::Facts(Measured::new(Some(facts))?),
             Up::Health(health) => News::Health(hearsay::conditions(health)),
             Up::Status(status) => hearsay::status(status)?,
-            Up::Slurm(report) => News::Slurm(hearsay::report(report)?),
+            Up::Slurm(report) => News::Slurm(hearsay::report(report)?.into()),
             Up::Hello(_) => return Err(Error::Invalid("a session has one Hello".to_owned())),
             Up::AskTime(_) => {
                 return self.send(Down::Welcome(Welcome { unix_millis: clock::now().0 })).await;

@@ -58,7 +58,7 @@ pub enum News {
     Facts(Measured),
     Health(Vec<Condition>),
     Status { progress: Progress, ssh_host_keys: Vec<String> },
-    Slurm(Report),
+    Slurm(Box<Report>),
 }
 
 pub fn not_enrolled() -> Error {
@@ -173,7 +173,7 @@ impl State {
                 }
                 self.plan_soon();
             }
-            News::Slurm(report) => self.hear_report(name, report),
+            News::Slurm(report) => self.hear_report(name, *report),
         }
         self.accept_if_first(name);
     }

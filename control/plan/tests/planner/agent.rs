@@ -43,7 +43,7 @@ pub enum Order {
 }
 
 pub enum News {
-    Status(Progress),
+    Status(Box<Progress>),
     Slurm(Box<Report>),
 }
 
@@ -185,11 +185,11 @@ impl Agent {
         let is_refused = orders.is_some() && has_setting(blueprint, BAD_FOR_SLURMCTLD);
         self.error =
             (is_refused || breaks_slurmd).then(|| (config.generation, "a typo".to_owned()));
-        if let Some((orders, slurm)) = orders.zip(slurms.get(&config.id)).filter(|_| !is_refused) {
-            if is_in_the_way(slurm, blueprint, Some(&orders)) {
-                self.error = None;
-                self.blocked = Some("a job".to_owned());
-            }
+        if let Some((orders, slurm)) = orders.zip(slurms.get(&config.id)).filter(|_| !is_refused)
+            && is_in_the_way(slurm, blueprint, Some(&orders))
+        {
+            self.error = None;
+            self.blocked = Some("a job".to_owned());
         }
         if self.error.is_none() && self.blocked.is_none() {
             self.accepted = Some(config);

@@ -221,7 +221,7 @@ impl Site {
             status.slurmctld = status.generation;
         }
         if agent.is_connected {
-            agent.outbox.push_back(News::Status(status));
+            agent.outbox.push_back(News::Status(status.into()));
         }
     }
 
@@ -265,6 +265,7 @@ impl Site {
         };
         match news {
             News::Status(progress) => {
+                let progress = *progress;
                 if progress.holding == Holding::Nothing {
                     self.forget_reports_of(node);
                 }
@@ -301,7 +302,8 @@ impl Site {
         let agent = self.agents.get_mut(node).unwrap();
         agent.is_connected = is_connected;
         agent.inbox = None;
-        agent.outbox = is_connected.then(|| News::Status(agent.status(node))).into_iter().collect();
+        agent.outbox =
+            is_connected.then(|| News::Status(agent.status(node).into())).into_iter().collect();
         let unheard = Progress { holding: Holding::Unknown, ..Progress::default() };
         self.nodes.get_mut(node).unwrap().progress = is_connected.then_some(unheard);
         self.sent.remove(node);
