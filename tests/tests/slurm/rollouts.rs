@@ -82,3 +82,21 @@ fn a_node_that_misses_a_new_node_takes_no_job_on_the_oldest_slurm() {
         "sbatch --wait --nodelist=n[1,3] --nodes=2 --output=/shared/both --wrap 'srun hostname'";
     assert_eq!(head.run_as(USER, &format!("{both} >/dev/null && sort /shared/both")), "n1\nn3");
 }
+
+on_each_slurm!(a_failing_prolog_is_found_on_spare_cpus_when_no_node_is_idle);
+
+fn a_failing_prolog_is_found_on_spare_cpus_when_no_node_is_idle(slurm: Slurm) {
+    let lab = start(slurm, "n[1-2]");
+    let head = lab.host("head");
+    let jobs = ["n1", "n2"].map(|node| LongJob::start(head, USER, &format!("--nodelist={node}")));
+    wait_for("the jobs to be reported", || lab.json("cluster show c")["running_jobs"] == 2);
+
+    lab.apply(&profile("slurm: { settings: { Prolog: /bin/false } }"));
+    assert_says(lab.refusal("cluster update c --wait --timeout 2m"), "a check failed");
+    wait_for("the last good config", || {
+        lab.muster("cluster show c").contains("the last good one runs")
+            && nodes_in(head, "mixed") == "n1 n2"
+            && head.run("sinfo --noheader --list-reasons").is_empty()
+    });
+    jobs.into_iter().for_each(|job| job.finish(head));
+}

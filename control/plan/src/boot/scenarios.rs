@@ -203,10 +203,10 @@ fn the_head_goes_first_and_only_with_no_job_anywhere() {
     fleet.busy = vec!["n2"];
     fleet.apply("old:1", "count: 2");
     fleet.apply("new:1", "count: 2");
-    assert_eq!(fleet.out(), ["n[1-2]", ""]);
+    assert_eq!(fleet.out(), ["n[0-2]", ""]);
     fleet.busy.clear();
     fleet.settle();
-    assert_eq!(fleet.out(), ["n[1-2]", "n0"]);
+    assert_eq!(fleet.out(), ["n[0-2]", "n0"]);
     fleet.boot("n0", "new:1");
     assert_eq!(fleet.out(), ["n[1-2]", "n[1-2]"]);
 }

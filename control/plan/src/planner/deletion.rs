@@ -79,6 +79,7 @@ impl ClusterPlan {
         self.issued = self.last_issued();
         self.next = None;
         self.staged = None;
+        self.superseded = None;
         self.live = None;
         self.rollout = None;
         self.refused = None;

@@ -89,7 +89,13 @@ pub fn plan(world: World, previous: &Plan) -> (Plan, Outlook) {
             break;
         }
         generation = latest.0.generation;
-        latest = step(world, &latest.0);
+        let mut next = step(world, &latest.0);
+        // The node may be gone by the next step, and its drain must still be recorded.
+        for (name, earlier) in latest.1.clusters {
+            let later = next.1.clusters.entry(name).or_default();
+            later.drains_to_keep.extend(earlier.drains_to_keep);
+        }
+        latest = next;
     }
     latest
 }

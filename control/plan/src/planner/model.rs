@@ -73,6 +73,8 @@ pub struct ClusterPlan {
     pub next: Option<Arc<Blueprint>>,
     /// Sent to the head alone, to be tried.
     pub staged: Option<Issued>,
+    /// The head took it before `staged`, and may have loaded it since.
+    pub superseded: Option<Issued>,
     /// slurmctld runs it. Every member gets it, in its turn while there is a `rollout`.
     pub live: Option<Issued>,
     /// A report of this generation or later is of the live blueprint.
@@ -302,7 +304,7 @@ impl ClusterPlan {
     /// Every blueprint that a member runs or may have to go back to.
     pub fn blueprints(&self) -> impl Iterator<Item = &Arc<Blueprint>> {
         let previous = self.rollout.iter().map(|rollout| &rollout.previous);
-        let issued = self.staged.iter().chain(&self.live).chain(previous);
+        let issued = self.staged.iter().chain(&self.superseded).chain(&self.live).chain(previous);
         let fallback = self.refused.iter().flat_map(|refused| &refused.fallback);
         issued.map(|issued| &issued.blueprint).chain(fallback)
     }

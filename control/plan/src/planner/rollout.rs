@@ -46,12 +46,15 @@ pub fn hear_head(context: &Context, cluster: &mut ClusterPlan) {
     }
 }
 
-/// The head goes back to the live blueprint. Under a new generation, its word that it runs that
-/// one cannot be an old word.
+/// The head goes back to the blueprint that it had. Under a new generation, its word that it runs
+/// that one cannot be an old word.
 fn withdraw(context: &Context, cluster: &mut ClusterPlan) {
-    cluster.staged = None;
+    cluster.staged = cluster.superseded.take().map(|it| Issued { generation: context.stamp, ..it });
     cluster.generation = context.stamp;
     cluster.issued = context.stamp;
+    if cluster.staged.is_some() {
+        return;
+    }
     cluster.live_since = context.stamp;
     if let Some(live) = &mut cluster.live {
         let had_passed = cluster.checks.of_generation == live.generation;
@@ -75,6 +78,7 @@ fn go_live(context: &Context, cluster: &mut ClusterPlan, staged: Issued) {
     }
     cluster.live = Some(staged);
     cluster.staged = None;
+    cluster.superseded = None;
     cluster.blocked = None;
     // A report under these new orders is one of the new config.
     cluster.generation = context.stamp;
@@ -165,7 +169,7 @@ fn aim(
 ) -> Option<Disruptions> {
     let mut step = blueprint::next(context, cluster, blueprint::Holds::Keep)?;
     let has_failed = cluster.rollout.as_ref().is_some_and(|it| it.phase == Phase::Failed);
-    let is_retrying = cluster.staged.as_ref().is_some_and(|staged| !staged.restores)
+    let is_retrying = cluster.staged.as_ref().is_some_and(|it| !it.restores && it.aim == step.aim)
         || cluster.rollout.is_some() && !has_failed;
     let refused = cluster.refused.as_ref().filter(|refused| {
         let is_too_soon = refused.aim == step.aim && context.world.now < refused.retry_at();
@@ -229,7 +233,7 @@ fn stage(context: &Context, cluster: &mut ClusterPlan, next: Issued, outlook: &m
                 && refused.blueprint.revision != revision
                 && !refused.casts_doubt_on(&next.blueprint)
         });
-        cluster.staged = Some(Issued { generation: context.stamp, ..next });
+        cluster.superseded = cluster.staged.replace(Issued { generation: context.stamp, ..next });
         cluster.batch = None;
         cluster.generation = context.stamp;
         cluster.issued = context.stamp;

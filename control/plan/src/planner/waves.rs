@@ -161,9 +161,8 @@ fn step(
         }
         _ => {}
     }
-    if let Some(refused) =
-        cluster.refused.as_ref().filter(|_| rollout.is_suspect && !rollout.is_proven)
-    {
+    let is_unproven = rollout.is_suspect && !rollout.is_proven && keeps_a_worker(cluster, rollout);
+    if let Some(refused) = cluster.refused.as_ref().filter(|_| is_unproven) {
         return Outcome::Failed(refused.error.clone());
     }
 
@@ -175,6 +174,13 @@ fn step(
     }
     rollout.admit(wave, now);
     Outcome::Continues
+}
+
+/// Without one there can be no canary, and no working node is at stake.
+fn keeps_a_worker(cluster: &ClusterPlan, rollout: &Rollout) -> bool {
+    let before = rollout.previous.blueprint.compute_nodes();
+    let mut after = cluster.live.iter().flat_map(|live| live.blueprint.compute_nodes().into_keys());
+    after.any(|name| before.contains_key(name) && cluster.head() != Some(name))
 }
 
 fn can_take_a_config(node: &Node) -> bool {

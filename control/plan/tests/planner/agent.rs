@@ -117,6 +117,7 @@ impl Agent {
         Progress {
             generation: self.heard.as_ref().map_or(0, |(generation, _)| *generation),
             holding,
+            guards_jobs: true,
             running,
             slurmctld: loaded.filter(|it| it.record.is_some()).map_or(0, |it| it.generation),
             waiting_for: Vec::from_iter(is_stuck.then(|| "its daemons".to_owned())),

@@ -174,6 +174,9 @@ impl History {
                     .drains
                     .insert(node.clone(), Drainer::Person(job.since));
                 site.oracle.drained_by_person.insert(node.clone());
+                if site.is_traced {
+                    println!("a person drains {node} with scontrol");
+                }
                 self.count("scontrol drains", true);
             }
             15..17 => resume(site, node),
@@ -317,6 +320,10 @@ impl History {
         for _ in 0..EVENTS {
             self.event();
             let clusters = || self.site.plan.clusters.values();
+            if clusters().any(|cluster| self.site.has_two_heads(cluster)) {
+                *self.tally.entry("histories cut short").or_default() += 1;
+                return self.tally;
+            }
             let is_restoring =
                 clusters().any(|it| it.refused.as_ref().is_some_and(|it| it.fallback.is_some()));
             let is_blocked = clusters().any(|cluster| cluster.blocked.is_some());
@@ -396,7 +403,10 @@ fn no_history_breaks_a_rule_of_safety_or_fails_to_settle() {
     }
     assert!(failures.is_empty(), "{} histories fail:\n{}", failures.len(), failures.join("\n"));
     println!("{total:#?}");
-    let is_thorough = total.len() == 12 && total.values().all(|count| *count > seeds / 100);
+    let cut_short = total.remove("histories cut short").unwrap_or(0);
+    let is_thorough = cut_short < seeds / 20
+        && total.len() == 12
+        && total.values().all(|count| *count > seeds / 100);
     assert!(seeds < 1000 || is_thorough, "the histories prove too little: {total:#?}");
 }
 

@@ -70,9 +70,16 @@ impl Site {
         self.oracle.asked = drains.map(|node| (node.clone(), asked(node))).collect();
     }
 
+    /// A restored store has given a cluster to other machines while those that run it were silent.
+    /// Those are then orphans with a Slurm of their own, but the model has one Slurm for each id.
+    pub fn has_two_heads(&self, cluster: &planner::ClusterPlan) -> bool {
+        let both = self.slurms.get(&cluster.id).zip(cluster.head());
+        both.is_some_and(|(slurm, head)| slurm.config.head.0 != *head)
+    }
+
     fn check_steps(&self, name: &Name, before: Option<&planner::ClusterPlan>) {
         let cluster = &self.plan.clusters[name];
-        let slurm = self.slurms.get(&cluster.id);
+        let slurm = self.slurms.get(&cluster.id).filter(|_| !self.has_two_heads(cluster));
         let was_staged = before.and_then(|before| before.staged.as_ref());
         if let Some((staged, live)) = was_staged.zip(cluster.live.as_ref())
             && staged.generation == live.generation
@@ -188,6 +195,11 @@ impl Site {
             !self.oracle.drained_by_person.contains(node),
             "rule 4: {node} lost a person's drain"
         );
+        // Until the head has spoken, a restored store gives a clean node the only config it has.
+        let loaded = self.slurms[id].loaded.iter().max();
+        if self.plan.clusters.values().any(|it| it.id == id && Some(&it.last_issued()) < loaded) {
+            return;
+        }
         let own = self.agents[node].running.as_ref().expect("it runs slurmd");
         let [own, controllers] = [&own.blueprint, &self.slurms[id].config]
             .map(|it| it.compute_nodes()[node].0.definition.gres());

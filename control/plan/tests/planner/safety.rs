@@ -176,3 +176,19 @@ fn protecting_a_cluster_runs_no_check() {
     site.settle();
     assert_eq!((site.state("a"), state(&site)), ("ready".into(), (revision + 1, round)));
 }
+
+#[test]
+fn a_cluster_that_was_deleted_after_the_backup_is_built_anew() {
+    let mut site = site();
+    settled(&mut site, POOL);
+    assert!(site.start(&name("g1"), None));
+    let backup = (site.intent.clone(), site.plan.clone());
+    site.intent.delete_cluster(&name("a"), site.now, true).unwrap();
+    site.settle();
+    assert!(site.plan.clusters.is_empty());
+
+    (site.intent, site.plan) = backup;
+    site.names().iter().for_each(|node| site.set_connected(node, true));
+    site.settle();
+    assert_eq!((site.state("a"), site.slurm("a").jobs.len()), ("ready".into(), 0));
+}

@@ -154,7 +154,7 @@ impl Site {
         for (name, cluster) in &self.plan.clusters {
             let outlook = &self.outlook.clusters[name];
             println!(
-                "{name} {} on {} live({}) staged({}) {:?} drains {} {:?} releasing {} orphans {}",
+                "{name} {} on {} live({}) staged({}) {:?} drains {} {:?} releasing {} orphans {} kept {}",
                 outlook.state,
                 fold(cluster.members.keys()),
                 brief(&cluster.live),
@@ -164,6 +164,7 @@ impl Site {
                 outlook.waits,
                 fold(self.plan.releasing.keys()),
                 fold(self.plan.orphans.keys()),
+                fold(outlook.drains_to_keep.keys()),
             );
         }
     }
