@@ -3,10 +3,10 @@
 use muster_plan::{names::NodeName, planner::Plan};
 
 use crate::{
-    agent::{BAD_FOR_JOBS, BAD_FOR_SLURMD, has_setting},
+    agent::{BAD_FOR_JOBS, BAD_FOR_SLURMCTLD, BAD_FOR_SLURMD, has_setting},
     drained, gpu_node, revise, set_fault, settled, site,
     site::{Site, name},
-    slurm::{Job, Reservation},
+    slurm::{Drainer, Job, Reservation},
 };
 
 const POOL: &str = "pools: { gpu: { sku: gpu, count: all } }";
@@ -191,4 +191,33 @@ fn a_cluster_that_was_deleted_after_the_backup_is_built_anew() {
     site.names().iter().for_each(|node| site.set_connected(node, true));
     site.settle();
     assert_eq!((site.state("a"), site.slurm("a").jobs.len()), ("ready".into(), 0));
+}
+
+#[test]
+fn a_drain_that_only_the_last_report_shows_outlasts_the_cluster() {
+    let mut site = site();
+    settled(&mut site, POOL);
+    site.slurm("a").drains.insert(name("g1"), Drainer::Person(0));
+    site.intent.delete_cluster(&name("a"), site.now, false).unwrap();
+    site.settle();
+    assert!(site.plan.clusters.is_empty());
+    assert_eq!(site.nodes[&name::<NodeName>("g1")].drained_by_admin.as_deref(), Some("bad DIMM"));
+}
+
+#[test]
+fn a_config_that_the_head_loads_late_counts_when_the_next_is_refused() {
+    let mut site = site();
+    settled(&mut site, "pools: { gpu: { sku: gpu, count: 2 } }");
+    let head: NodeName = name("vm1");
+    site.agents.get_mut(&head).unwrap().cannot_apply = true;
+    settled(&mut site, "pools: { gpu: { sku: gpu, count: 3 } }");
+    let typo = format!("slurm: {{ settings: {{ {BAD_FOR_SLURMCTLD}: x }} }}");
+    assert!(revise(&mut site, "a", &format!("pools: {{ gpu: {{ sku: gpu, count: 3 }} }}, {typo}")));
+    site.agents.get_mut(&head).unwrap().cannot_apply = false;
+    site.round();
+    site.slurm("a").reservations.push(Reservation { since: 0, node: name("g3") });
+    site.settle();
+    let live = &site.plan.clusters[&name("a")].live.as_ref().unwrap().blueprint;
+    assert!(live.compute_nodes().contains_key(&name::<NodeName>("g3")));
+    assert_eq!(site.state("a"), "failed");
 }
