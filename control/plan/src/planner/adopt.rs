@@ -9,6 +9,7 @@ use super::{
 };
 use crate::{
     intent::{Declaration, Intent},
+    inventory::Inventory,
     machine::Disk,
     names::{Name, NodeName},
     resources::{Profile, Role},
@@ -70,6 +71,7 @@ impl Plan {
     pub fn adopt(
         &mut self,
         intent: &Intent,
+        nodes: &Inventory,
         record: &ClusterRecord,
         now: Timestamp,
     ) -> Result<(), String> {
@@ -99,8 +101,10 @@ impl Plan {
         self.outrun_orphans(now);
         // A rollout may have been under way.
         let config_of = |node| self.orphans.get(node).map(|held| held.generation);
+        let newest = config_of(&record.blueprint.head.0);
+        let runs_it = |node| nodes.get(node).zip(newest).is_some_and(|(it, at)| it.runs(id, at));
         let behind = (record.blueprint.compute_nodes().into_keys())
-            .filter(|node| config_of(node) != config_of(&record.blueprint.head.0));
+            .filter(|node| config_of(node) != newest || !runs_it(*node));
         let reason = drains::RETURNING.to_owned();
         let drain = Drain { reason, since: self.generation, for_change: true, lasting: false };
         let drains = behind.map(|node| (node.clone(), drain.clone())).collect();

@@ -207,8 +207,10 @@ fn partition_wait(
     let running = name_jobs(report.jobs.iter());
     let queued = report.queue.by_partition.get(&**name).filter(|count| **count > 0);
     let reservation = report.reservations.iter().find(|it| it.partition == **name);
+    let head = cluster.head().and_then(|head| context.world.nodes.get(head));
     let is_proven = cluster.staged.is_none()
-        && cluster.live.as_ref().filter(is_closed).is_some()
+        && (cluster.live.as_ref().filter(is_closed).zip(head))
+            .is_some_and(|(live, head)| head.controls(&cluster.id, live.generation))
         && (cluster.live_since..=cluster.generation).contains(&report.generation);
     (running.map(|jobs| format!("after {jobs}")))
         .or(queued

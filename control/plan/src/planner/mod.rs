@@ -153,6 +153,7 @@ fn step(world: World, previous: &Plan) -> (Plan, Outlook) {
                 project: context.deployment.project().cloned(),
                 generation: stamp,
                 force: context.deployment.deletion.is_some_and(|deletion| deletion.force),
+                last_issued: Some(cluster.last_issued()),
                 is_held_up: false,
                 at: world.now,
                 address,

@@ -45,6 +45,9 @@ pub struct Release {
     #[serde(default)]
     pub project: Option<Name>,
     pub generation: u64,
+    /// The newest config that the store gave out. A node with a newer one is not meant.
+    #[serde(default)]
+    pub last_issued: Option<u64>,
     /// Jobs are ended for it.
     #[serde(default)]
     pub force: bool,

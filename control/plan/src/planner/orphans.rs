@@ -41,7 +41,9 @@ impl Release {
             Some(id) => *id == held.id,
             None => self.cluster == held.cluster,
         };
-        is_that_cluster && held.generation < self.generation
+        is_that_cluster
+            && held.generation < self.generation
+            && self.last_issued.is_none_or(|last| held.generation <= last)
     }
 }
 
@@ -72,6 +74,7 @@ impl Plan {
                 project: None,
                 generation: self.generation,
                 force,
+                last_issued: None,
                 is_held_up: false,
                 at: now,
                 address: None,

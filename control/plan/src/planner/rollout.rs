@@ -28,7 +28,9 @@ pub fn hear_head(context: &Context, cluster: &mut ClusterPlan) {
     let Some((progress, staged)) = head.progress.as_ref().zip(cluster.staged.clone()) else {
         return;
     };
-    let (now, has_tried) = (context.world.now, progress.generation >= staged.generation);
+    // A verdict on orders that this store never gave is not about its blueprint.
+    let has_tried = (staged.generation..=cluster.generation).contains(&progress.generation);
+    let now = context.world.now;
     if let Some(error) = progress.config_error.clone().filter(|_| has_tried) {
         if staged.restores {
             // There is nothing to go back to. Each node still guards itself.
@@ -175,6 +177,10 @@ fn aim(
         let is_too_soon = refused.aim == step.aim && context.world.now < refused.retry_at();
         let cannot_be_proved = || {
             refused.casts_doubt_on(&step.blueprint)
+                && cluster
+                    .live
+                    .iter()
+                    .any(|it| waves::keeps_a_worker(&it.blueprint, &step.blueprint))
                 && !waves::has_a_node_with_room(context, cluster)
         };
         has_failed || !is_retrying && (is_too_soon || cannot_be_proved())

@@ -161,7 +161,12 @@ fn step(
         }
         _ => {}
     }
-    let is_unproven = rollout.is_suspect && !rollout.is_proven && keeps_a_worker(cluster, rollout);
+    let is_unproven = rollout.is_suspect
+        && !rollout.is_proven
+        && cluster
+            .live
+            .iter()
+            .any(|live| keeps_a_worker(&rollout.previous.blueprint, &live.blueprint));
     if let Some(refused) = cluster.refused.as_ref().filter(|_| is_unproven) {
         return Outcome::Failed(refused.error.clone());
     }
@@ -177,10 +182,12 @@ fn step(
 }
 
 /// Without one there can be no canary, and no working node is at stake.
-fn keeps_a_worker(cluster: &ClusterPlan, rollout: &Rollout) -> bool {
-    let before = rollout.previous.blueprint.compute_nodes();
-    let mut after = cluster.live.iter().flat_map(|live| live.blueprint.compute_nodes().into_keys());
-    after.any(|name| before.contains_key(name) && cluster.head() != Some(name))
+pub fn keeps_a_worker(before: &Blueprint, after: &Blueprint) -> bool {
+    let workers = before.compute_nodes();
+    after
+        .compute_nodes()
+        .into_keys()
+        .any(|name| workers.contains_key(name) && *name != after.head.0)
 }
 
 fn can_take_a_config(node: &Node) -> bool {

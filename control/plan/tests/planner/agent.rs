@@ -212,7 +212,7 @@ impl Agent {
         self.running = None;
         let Some(config) = self.accepted.take() else { return };
         if config.record.is_some() {
-            slurms.remove(&config.id);
+            slurms.retain(|id, slurm| *id != config.id || slurm.config.head.0 != *name);
         } else if let Some(slurm) = slurms.get_mut(&config.id) {
             slurm.jobs.retain(|job| ![&job.node, &job.client].contains(&&Some(name.clone())));
         }

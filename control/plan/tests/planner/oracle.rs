@@ -90,8 +90,8 @@ impl Site {
         let Some(slurm) = slurm else { return };
         if let Some(staged) = cluster.staged.as_ref().filter(|staged| Some(*staged) != was_staged) {
             // The head is still guarding those of the config that this one replaces.
-            let guarded =
-                was_staged.iter().flat_map(|earlier| slurm.victims_of(&earlier.blueprint));
+            let earlier = before.and_then(planner::ClusterPlan::newest_issued);
+            let guarded = earlier.iter().flat_map(|earlier| slurm.victims_of(&earlier.blueprint));
             let guarded: Vec<_> = guarded.map(|victim| victim.what).collect();
             let mut victims = slurm.victims_of(&staged.blueprint);
             victims.retain(|victim| !guarded.contains(&victim.what));
@@ -126,10 +126,11 @@ impl Site {
                 self.oracle.drained_by_person.remove(node);
                 continue;
             }
-            let holds_it = self.agents[node]
-                .accepted
-                .as_ref()
-                .is_some_and(|it| release.generation > it.generation && it.id == *id);
+            let holds_it = self.agents[node].accepted.as_ref().is_some_and(|it| {
+                release.generation > it.generation
+                    && it.id == *id
+                    && release.last_issued.is_none_or(|last| it.generation <= last)
+            });
             let Some(slurm) = self.slurms.get(id).filter(|_| holds_it) else { continue };
             self.check_victims("a release", slurm.depending_on(node));
             let goes_on = self.plan.clusters.values().any(|it| it.id == *id && it.live.is_some());
@@ -198,6 +199,10 @@ impl Site {
         // Until the head has spoken, a restored store gives a clean node the only config it has.
         let loaded = self.slurms[id].loaded.iter().max();
         if self.plan.clusters.values().any(|it| it.id == id && Some(&it.last_issued()) < loaded) {
+            return;
+        }
+        // A head's agent that restarts between taking a config and loading it has no orders yet.
+        if self.slurms[id].awaits_orders {
             return;
         }
         let own = self.agents[node].running.as_ref().expect("it runs slurmd");

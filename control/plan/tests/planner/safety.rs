@@ -221,3 +221,20 @@ fn a_config_that_the_head_loads_late_counts_when_the_next_is_refused() {
     assert!(live.compute_nodes().contains_key(&name::<NodeName>("g3")));
     assert_eq!(site.state("a"), "failed");
 }
+
+#[test]
+fn deleting_a_cluster_that_a_restored_store_never_saw_run_leaves_orphans() {
+    let mut site = site();
+    assert!(revise(&mut site, "a", POOL));
+    site.replan();
+    let backup = (site.intent.clone(), site.plan.clone());
+    site.settle();
+    assert_eq!(site.state("a"), "ready");
+
+    (site.intent, site.plan) = backup;
+    site.plan.clusters.values_mut().for_each(|it| (it.staged, it.issued) = (None, 0));
+    site.names().iter().for_each(|node| site.set_connected(node, true));
+    site.intent.delete_cluster(&name("a"), site.now, false).unwrap();
+    site.settle();
+    assert_eq!(muster_hostlist::fold(site.plan.orphans.keys()), "g[1-6],vm1");
+}

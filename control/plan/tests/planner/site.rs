@@ -372,7 +372,7 @@ impl Site {
         let record = config.filter(is_said).and_then(|it| it.record.clone()).ok_or("no record")?;
         let (mut intent, mut plan) = (self.intent.clone(), self.plan.clone());
         intent.adopt(&record.declaration, &self.stamp()).map_err(|why| why.to_string())?;
-        plan.adopt(&intent, &record, self.now)?;
+        plan.adopt(&intent, &self.nodes, &record, self.now)?;
         self.intent = intent;
         self.plan = plan;
         self.oracle.gpu_nodes_held = usize::MAX;

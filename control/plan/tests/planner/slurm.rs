@@ -43,6 +43,8 @@ pub struct Slurm {
     pub reservations: Vec<Reservation>,
     pub drains: BTreeMap<NodeName, Drainer>,
     pub answers: bool,
+    /// No drain has been ordered since it loaded its config.
+    pub awaits_orders: bool,
     /// A job leaves some of its node's CPUs free.
     pub has_small_jobs: bool,
     pub restarts: u32,
@@ -66,6 +68,7 @@ impl Slurm {
             reservations,
             drains,
             answers: true,
+            awaits_orders: true,
             has_small_jobs: false,
             restarts: 0,
         }
@@ -77,10 +80,12 @@ impl Slurm {
         self.drains.retain(|node, _| nodes.contains_key(node));
         self.config = config.clone();
         self.loaded.push(generation);
+        self.awaits_orders = true;
     }
 
     /// As the head's agent does it: only Muster's own drains are ever lifted.
     pub fn obey(&mut self, orders: &HeadOrders) {
+        self.awaits_orders = false;
         self.drains.retain(|node, by| *by != Drainer::Muster || orders.drains.contains_key(node));
         let nodes = self.config.compute_nodes();
         for node in orders.drains.keys().filter(|node| nodes.contains_key(node)) {

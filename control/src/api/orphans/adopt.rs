@@ -101,7 +101,7 @@ fn take_back(
     intent.adopt(declaration, &Stamp { by: caller.name.clone(), at: now })?;
     state.check_database_passwords(&intent)?;
     state.check_secret_files(&intent)?;
-    plan.adopt(&intent, record, now).map_err(Error::Conflict)?;
+    plan.adopt(&intent, &state.inventory, record, now).map_err(Error::Conflict)?;
 
     let is_known = state.intent.deployments.get(&name).is_some_and(|known| known.id == cluster.id);
     let mut notes = vec![format!("{name} is taken back with its queue, on {}", fold(&hosts))];
