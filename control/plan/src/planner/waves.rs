@@ -43,7 +43,15 @@ pub fn advance(
     else {
         return;
     };
-    match step(context, cluster, &mut rollout, orders, outlook) {
+    // Under a restored store, a wave's nodes may run the config already.
+    let outcome = loop {
+        let admitted = rollout.admitted.len();
+        let outcome = step(context, cluster, &mut rollout, orders, outlook);
+        if rollout.admitted.len() == admitted {
+            break outcome;
+        }
+    };
+    match outcome {
         Outcome::Continues => cluster.rollout = Some(rollout),
         Outcome::Complete => {
             note_stragglers(context, cluster, &rollout);

@@ -33,6 +33,8 @@ struct History {
     site: Site,
     rng: Rng,
     backup: (Intent, Plan, BTreeMap<NodeName, Option<String>>),
+    /// The oracle's `asked`, at the backup.
+    asked_then: BTreeMap<NodeName, u64>,
     tally: Tally,
 }
 
@@ -64,7 +66,13 @@ impl History {
         site.is_traced = number("SEEDS", 0) == 1;
         site.skips_replanning = !seed.is_multiple_of(10);
         let backup = (site.intent.clone(), Plan::default(), BTreeMap::new());
-        let mut history = Self { site, rng: Rng::with_seed(seed), backup, tally: Tally::new() };
+        let mut history = Self {
+            site,
+            rng: Rng::with_seed(seed),
+            backup,
+            asked_then: BTreeMap::new(),
+            tally: Tally::new(),
+        };
         history.change("a", false);
         (0..6).for_each(|_| history.site.round());
         history
@@ -185,6 +193,7 @@ impl History {
                 let drains =
                     site.nodes.iter().map(|(name, it)| (name.clone(), it.drained_by_admin.clone()));
                 self.backup = (site.intent.clone(), site.plan.clone(), drains.collect());
+                self.asked_then = site.oracle.asked.clone();
             }
             _ => {
                 for node in site.names() {
@@ -257,7 +266,8 @@ impl History {
         site.oracle.drained_by_person.clear();
         site.oracle.gpu_nodes_held = usize::MAX;
         let drained = site.plan.clusters.values().flat_map(|cluster| cluster.orders.drains.keys());
-        site.oracle.asked = drained.map(|node| (node.clone(), site.tick)).collect();
+        site.oracle.asked = self.asked_then.clone();
+        site.oracle.asked.extend(drained.map(|node| (node.clone(), site.tick)));
         site.now = site.now.plus_seconds(1);
         site.names().iter().for_each(|node| site.set_connected(node, self.rng.bool()));
         self.count("restores", true);
