@@ -96,7 +96,7 @@ pub fn preview(world: World, previous: &Plan) -> BTreeMap<Name, Preview> {
             preview.shortage.push(format!("has {started} powered on"));
         }
         if let Some(present) = previous.clusters.get(name) {
-            preview.leftovers = leftovers(&context, present, cluster, !preview.shortage.is_empty());
+            preview.leftovers = leftovers(&context, present, &plan, !preview.shortage.is_empty());
         }
         previews.insert(name.clone(), preview);
     }
@@ -146,11 +146,11 @@ fn upgrade_steps(context: &Context, cluster: &ClusterPlan) -> Option<Vec<String>
 fn leftovers(
     context: &Context,
     present: &ClusterPlan,
-    planned: &ClusterPlan,
+    plan: &Plan,
     is_short: bool,
 ) -> BTreeMap<NodeName, Leftovers> {
-    let deployment = context.deployment;
-    let later = if is_short { allocate::unseated(context, planned) } else { Vec::new() };
+    let (deployment, planned) = (context.deployment, &plan.clusters[context.name]);
+    let later = if is_short { allocate::unseated(context, plan) } else { Vec::new() };
     let later = HashSet::<_>::from_iter(later);
     let leaves = |name: &NodeName| {
         deployment.deletion.is_some()

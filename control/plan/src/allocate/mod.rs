@@ -104,7 +104,7 @@ fn demands<'a>(context: &Context<'a>, cluster: &ClusterPlan) -> Vec<Demand<'a>> 
 }
 
 /// Why a machine that is in no cluster cannot be given to one, in words that follow a number of machines.
-pub fn obstacle(node: &Node) -> Option<&'static str> {
+pub fn obstacle(plan: &Plan, name: &NodeName, node: &Node) -> Option<&'static str> {
     if !node.admitted {
         Some("awaiting approval")
     } else if node.progress.as_ref().is_none_or(|progress| progress.holding == Holding::Unknown) {
@@ -115,6 +115,8 @@ pub fn obstacle(node: &Node) -> Option<&'static str> {
         Some("drained")
     } else if node.awaits_reboot() {
         Some("rebooting")
+    } else if plan.upkeep.repairs.contains_key(name) {
+        Some("under repair")
     } else {
         None
     }
@@ -271,7 +273,7 @@ fn fill(
     demands: &[Demand],
     mut members: Members,
 ) -> Result<Filled, Vec<Shortage>> {
-    let open_seats = keep_members(context, &plan.clusters[context.name], demands, &mut members);
+    let open_seats = keep_members(context, plan, demands, &mut members);
     if open_seats.iter().all(|&seats| seats == 0) {
         return Ok(Filled { members, wait: None });
     }
@@ -357,20 +359,21 @@ fn seat_within_quotas(
 }
 
 /// The members that have no seat in what the cluster asks for, even if that cannot be filled yet.
-pub(crate) fn unseated(context: &Context, cluster: &ClusterPlan) -> Vec<NodeName> {
+pub(crate) fn unseated(context: &Context, plan: &Plan) -> Vec<NodeName> {
+    let cluster = &plan.clusters[context.name];
     let mut members = cluster.members.clone();
-    keep_members(context, cluster, &demands(context, cluster), &mut members);
+    keep_members(context, plan, &demands(context, cluster), &mut members);
     members.into_iter().filter(|(_, member)| member.leaving).map(|(name, _)| name).collect()
 }
 
 /// Marks the members that have no seat as leaving. Returns each demand's empty seats.
 fn keep_members(
     context: &Context,
-    cluster: &ClusterPlan,
+    plan: &Plan,
     demands: &[Demand],
     members: &mut Members,
 ) -> Vec<usize> {
-    let nodes = context.world.nodes;
+    let (nodes, cluster) = (context.world.nodes, &plan.clusters[context.name]);
     let mut stays = vec![false; members.len()];
     let mut open_seats = Vec::new();
     for demand in demands {
@@ -404,8 +407,9 @@ fn keep_members(
                 };
                 let (is_busy, is_claimed) = (hurts(Harm::Reboot(name)), hurts(Harm::Remove(name)));
                 let in_slurm = context.report().and_then(|report| report.nodes.get(*name));
-                let is_well = nodes.get(*name).is_some_and(|node| obstacle(node).is_none())
-                    && in_slurm.is_none_or(|state| !state.is_drained_by_others());
+                let is_well =
+                    nodes.get(*name).is_some_and(|node| obstacle(plan, name, node).is_none())
+                        && in_slurm.is_none_or(|state| !state.is_drained_by_others());
                 Reverse((member.role == Role::Head, is_busy, is_claimed, !member.leaving, is_well))
             });
             seated.truncate(seats);
@@ -443,7 +447,7 @@ fn candidates<'a>(
     };
     let mut candidates: Vec<_> = (context.world.nodes.iter())
         .filter(|(name, _)| is_free(name) && !cluster.is_replaced(context.deployment, name))
-        .filter(|(name, node)| obstacle(node).is_none() && !plan.upkeep.repairs.contains_key(*name))
+        .filter(|(name, node)| obstacle(plan, name, node).is_none())
         .filter(|(_, node)| {
             // A diskless node's Slurm comes with the image that it will be given.
             let own = node.observed.slurm_version().filter(|_| node.booted.is_none());

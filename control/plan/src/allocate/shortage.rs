@@ -49,7 +49,7 @@ pub fn explain(
             _ if plan.clusters[context.name].is_replaced(context.deployment, name) => {
                 "replaced".to_owned()
             }
-            _ => match obstacle(node).or(plan.upkeep.repairs.get(name).map(|_| "under repair")) {
+            _ => match obstacle(plan, name, node) {
                 Some(obstacle) => obstacle.to_owned(),
                 None => {
                     usable += 1;

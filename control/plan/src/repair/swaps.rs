@@ -45,12 +45,11 @@ impl Shop<'_, '_> {
     /// A machine that is free and well again may be the next spare.
     fn forgive(&mut self, context: &Context) -> bool {
         let cluster = &self.plan.clusters[context.name];
-        let is_well =
-            |name: &&NodeName| {
-                self.world.nodes.get(*name).is_some_and(|node| {
-                    self.is_free(name, node) && allocate::obstacle(node).is_none()
-                }) && !self.plan.upkeep.repairs.contains_key(*name)
-            };
+        let is_well = |name: &&NodeName| {
+            self.world.nodes.get(*name).is_some_and(|node| {
+                self.is_free(name, node) && allocate::obstacle(self.plan, name, node).is_none()
+            })
+        };
         let out = cluster.swapped.keys().filter(|name| cluster.evicted.contains(*name));
         let well = Vec::from_iter(out.filter(is_well).cloned());
         let now = self.world.now;

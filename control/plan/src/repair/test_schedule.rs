@@ -55,7 +55,7 @@ impl Shop<'_, '_> {
         let is_drained = |seat: super::place::Seated| seat.cluster.orders.drains.contains_key(name);
         self.is_idle(name, node)
             && is_managed(node)
-            && allocate::obstacle(node).is_none()
+            && allocate::obstacle(self.plan, name, node).is_none()
             && !self.seat(name).is_some_and(is_drained)
             && !self.is_in_human_hands(name, node)
     }

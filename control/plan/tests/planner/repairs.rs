@@ -335,3 +335,16 @@ fn no_job_is_requeued_by_numbers_that_an_accept_has_shifted() {
     site.settle();
     assert_eq!(site.slurm("a").jobs[0].node, Some(g1));
 }
+
+#[test]
+fn a_node_under_repair_is_the_first_to_leave_and_is_not_counted_as_free() {
+    let mut site = site();
+    let g1 = name("g1");
+    site.bench(&g1).fails_tests = true;
+    for count in [2, 1] {
+        let pool = format!("pools: {{ gpu: {{ sku: gpu, count: {count} }} }}");
+        settled(&mut site, &format!("{pool}, health: {{ tests: [dcgm], reset: false }}"));
+    }
+    assert_eq!(site.members("a"), "g2,vm1");
+    assert_eq!(muster_plan::obstacle(&site.plan, &g1, &site.nodes[&g1]), Some("under repair"));
+}

@@ -191,7 +191,7 @@ fn quota(state: &State, project: &Name, sku: &Name) -> Option<(u32, u32)> {
 fn free_nodes(state: &State, sku: Option<&Name>) -> u32 {
     let sku = sku.and_then(|sku| state.intent.resources.skus.get(&**sku));
     let free = state.inventory.iter().filter(|(name, node)| {
-        obstacle(node).is_none()
+        obstacle(&state.plan, name, node).is_none()
             && sku.is_none_or(|sku| sku.requires.fits(node.hardware(), &node.labels))
             && state.membership(name).is_none()
             && !state.plan.releasing.contains_key(name)
