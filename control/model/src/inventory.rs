@@ -154,6 +154,11 @@ pub struct Held {
 }
 
 impl Node {
+    /// Its agent runs with `--manage-host`.
+    pub fn is_managed(&self) -> bool {
+        self.host.as_ref().is_some_and(|host| host.managed)
+    }
+
     pub fn awaits_reboot(&self) -> bool {
         self.reboot.as_ref().is_some_and(|request| request.boot_id == self.boot_id)
     }

@@ -6,7 +6,6 @@ use crate::{names::Name, units::Timestamp};
 
 /// Three of an agent's intervals. An older sample says nothing of the present.
 pub const FRESH_MILLIS: u64 = 60_000;
-pub const DAY_MILLIS: u64 = 86_400_000;
 /// No GPU draws more.
 pub const MAX_WATTS: u32 = 10_000;
 

@@ -71,6 +71,8 @@ impl JsonSchema for Mebibytes {
     }
 }
 
+pub const DAY_MILLIS: u64 = 86_400_000;
+
 /// Milliseconds since 1970.
 #[derive(
     Debug,

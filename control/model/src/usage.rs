@@ -2,9 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use crate::{names::Name, units::Timestamp};
+use crate::{
+    names::Name,
+    units::{DAY_MILLIS, Timestamp},
+};
 
-const DAY_MILLIS: u64 = 86_400_000;
 const HOUR_MILLIS: f64 = 3_600_000.0;
 
 /// What a cluster held while that did not change.

@@ -35,7 +35,7 @@ pub enum Fate {
 impl Leftovers {
     pub(crate) fn of(spec: &Cluster, profile: &Profile, member: &Member, node: &Node) -> Self {
         let (is_local, is_head) = (profile.storage.is_none(), member.role == Role::Head);
-        let has_accounts = node.host.as_ref().is_some_and(|host| host.managed);
+        let has_accounts = node.is_managed();
         let has_database = spec.auth_domain.is_none()
             && profile.accounting.as_ref().is_some_and(|accounting| accounting.database.is_none());
         let kinds = [

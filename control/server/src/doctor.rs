@@ -11,7 +11,7 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use muster_model::units::Timestamp;
+use muster_model::units::{DAY_MILLIS, Timestamp};
 use muster_proto::tls::{self, Trust};
 use nix::{
     sys::{
@@ -33,7 +33,6 @@ use crate::{
     vault::{KEY_FILE, Vault},
 };
 
-const DAY_MILLIS: u64 = 86_400_000;
 const LEAST_FREE_MIB: u64 = 256;
 /// Beside one for each node, and one more while it enrols.
 const SPARE_FILES: u64 = 1024;

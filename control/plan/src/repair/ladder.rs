@@ -12,7 +12,7 @@ use muster_model::{
 };
 
 use super::{
-    Cycle, Hands, Purpose, Repair, RepairStage, ResetOrder, Rung, Shop, TestRun, place::is_managed,
+    Cycle, Hands, Purpose, Repair, RepairStage, ResetOrder, Rung, Shop, TestRun,
     test_schedule::of_a_spare,
 };
 use crate::Harm;
@@ -62,7 +62,7 @@ impl Shop<'_, '_> {
         is_out_of_service
             && node.admitted
             && node.progress.is_some()
-            && is_managed(node)
+            && node.is_managed()
             && (node.faults_cleared_at == Timestamp::default()
                 || node
                     .conditions
@@ -297,7 +297,7 @@ impl Shop<'_, '_> {
         higher
             .filter(|rung| Some(*rung) > repair.rung)
             .find(is_possible)
-            .filter(|_| is_managed(node))
+            .filter(|_| node.is_managed())
     }
 
     /// A machine in no cluster that has hung under repair cannot say that it is clean.

@@ -85,7 +85,3 @@ impl<'a> Shop<'a, '_> {
             && (node.booted.is_none() || self.world.provisioning().is_some())
     }
 }
-
-pub(super) fn is_managed(node: &Node) -> bool {
-    node.host.as_ref().is_some_and(|host| host.managed)
-}

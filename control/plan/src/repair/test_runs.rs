@@ -8,7 +8,7 @@ use muster_model::{
     resources::Test,
 };
 
-use super::{Hands, Partner, Purpose, Shop, TestOrder, TestRun, place::is_managed};
+use super::{Hands, Partner, Purpose, Shop, TestOrder, TestRun};
 use crate::Harm;
 
 /// Far above any tool's own deadline.
@@ -215,7 +215,7 @@ impl Shop<'_, '_> {
         !self.plan.upkeep.repairs.contains_key(name)
             && match arrival {
                 Some(run) => {
-                    self.may_test(name, node, run) && node.fault().is_none() && is_managed(node)
+                    self.may_test(name, node, run) && node.fault().is_none() && node.is_managed()
                 }
                 None => self.is_at_leisure(name, node),
             }
@@ -314,6 +314,6 @@ pub fn cannot_test(node: &Node) -> Option<&'static str> {
     } else if node.answers.is_none() {
         Some("its agent is too old to run tests")
     } else {
-        (!is_managed(node)).then_some("its agent runs without --manage-host")
+        (!node.is_managed()).then_some("its agent runs without --manage-host")
     }
 }

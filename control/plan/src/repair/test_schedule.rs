@@ -10,7 +10,7 @@ use muster_model::{
     units::Timestamp,
 };
 
-use super::{Purpose, Shop, TestRun, place::is_managed};
+use super::{Purpose, Shop, TestRun};
 use crate::{Context, allocate};
 
 /// A spare that has just passed is not tested again as it joins.
@@ -54,7 +54,7 @@ impl Shop<'_, '_> {
     pub(super) fn is_at_leisure(&self, name: &NodeName, node: &Node) -> bool {
         let is_drained = |seat: super::place::Seated| seat.cluster.orders.drains.contains_key(name);
         self.is_idle(name, node)
-            && is_managed(node)
+            && node.is_managed()
             && allocate::obstacle(self.plan, name, node).is_none()
             && !self.seat(name).is_some_and(is_drained)
             && !self.is_in_human_hands(name, node)

@@ -72,9 +72,7 @@ fn bar(context: &Context, cluster: &ClusterPlan, release: SlurmVersion) -> Optio
         return Some(UpgradeBar::TooFar { nodes: fold(nodes.map(|(name, _)| name)), version });
     }
     let mut unmanaged = behind(context, cluster);
-    unmanaged.retain(|(_, node)| {
-        !node.sets_data_aside || !node.host.as_ref().is_some_and(|host| host.managed)
-    });
+    unmanaged.retain(|(_, node)| !node.sets_data_aside || !node.is_managed());
     (!unmanaged.is_empty())
         .then(|| UpgradeBar::Unmanaged(fold(unmanaged.iter().map(|(name, _)| name))))
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use axum::{Router, extract::Query, http::header, response::IntoResponse, routing::get};
 use maud::{Markup, html};
-use muster_model::time::Moment;
+use muster_model::{time::Moment, units::DAY_MILLIS};
 use muster_proto::v1::{GetUsageRequest, Usage, UsageKey, UsageRow};
 use serde::Deserialize;
 
@@ -22,7 +22,6 @@ const BREAKDOWNS: [(&str, &[UsageKey]); 5] = [
     ("account", &[UsageKey::Cluster, UsageKey::Account]),
     ("user", &[UsageKey::Cluster, UsageKey::Account, UsageKey::User]),
 ];
-const DAY_MILLIS: u64 = 86_400_000;
 
 #[derive(Default, Deserialize)]
 #[serde(default)]

@@ -3,7 +3,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use muster_model::telemetry::{DAY_MILLIS, JobGpuUse};
+use muster_model::{telemetry::JobGpuUse, units::DAY_MILLIS};
 use muster_proto::v1::JobNotes;
 use tokio::{
     task::spawn_blocking,

@@ -7,7 +7,7 @@ use muster_model::{
     names::{Name, NodeName},
     repair,
     resources::{HealthPolicy, MOST_TESTS, Test},
-    units::Timestamp,
+    units::{DAY_MILLIS, Timestamp},
 };
 use muster_plan::{Purpose, TestRun, cannot_test};
 use muster_proto::v1::*;
@@ -20,7 +20,7 @@ use crate::{
 };
 
 const MOST_ENTRIES: usize = 10_000;
-const RELIABILITY_MILLIS: u64 = 30 * 86_400_000;
+const RELIABILITY_MILLIS: u64 = 30 * DAY_MILLIS;
 
 pub fn test(state: &mut State, caller: &Caller, request: TestNodesRequest) -> Result<TestsOrdered> {
     let nodes = state.nodes_named(&request.nodes)?;

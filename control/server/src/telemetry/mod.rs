@@ -13,8 +13,8 @@ use std::{
 use muster_model::{
     hardware::Hardware,
     names::{Name, NodeName},
-    telemetry::{DAY_MILLIS, GpuDay, GpuSums, JobGpuUse, Owner, Sample},
-    units::Timestamp,
+    telemetry::{GpuDay, GpuSums, JobGpuUse, Owner, Sample},
+    units::{DAY_MILLIS, Timestamp},
 };
 
 pub use self::{

@@ -38,7 +38,7 @@ fn audit(state: &mut State, caller: &Caller, action: &str, nodes: &[NodeName], w
 /// The error goes on from the node's name.
 fn check_reach(state: &State, name: &NodeName) -> Result<()> {
     check_session(state, name)?;
-    match state.inventory[name].host.as_ref().is_some_and(|host| host.managed) {
+    match state.inventory[name].is_managed() {
         true => Ok(()),
         false => Err(Error::Conflict("its agent runs without --manage-host".to_owned())),
     }
