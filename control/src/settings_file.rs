@@ -119,6 +119,7 @@ impl SettingsFile {
             advertise,
             hooks_dir,
             certificate_life: life,
+            tpm_ca,
             webhook,
             store,
             monitoring: monitoring::Settings { metrics, log_level, log_format },
@@ -140,6 +141,7 @@ impl SettingsFile {
         self.set("advertise", advertise, String::from_str)?;
         self.set("hooks_dir", hooks_dir, path)?;
         self.set("certificate_life", life, certificate_life)?;
+        self.set("tpm_ca", tpm_ca, path)?;
         self.set("webhook", webhook, Url::from_str)?;
         self.set("metrics", metrics, SocketAddr::from_str)?;
         self.set("log_level", log_level, tracing::Level::from_str)?;

@@ -22,3 +22,4 @@ mod roce;
 pub mod run;
 pub mod session;
 mod text;
+pub mod tpm;

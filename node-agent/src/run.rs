@@ -128,7 +128,7 @@ impl Args {
         let mut hands = repair::Hands::new(&self.monitor, monitor.clone());
         options.gpu_settings = Some(monitor.gpu_settings.clone());
         loop {
-            let identity = Identity::load_or_create(identity_dir.clone())?;
+            let identity = Identity::load_or_create(identity_dir.clone())?.with_tpm_of(&root);
             let (session_link, applier_link, remote_link) = links::connect();
             let host = apply::host(&options)?;
             let places = remote::Places {

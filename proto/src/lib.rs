@@ -9,6 +9,7 @@ pub mod packed_facts;
 pub mod pieces;
 pub mod requeue_note;
 pub mod tls;
+pub mod tpm;
 
 /// Package `muster.v1`. Messages and fields are only ever added.
 #[allow(clippy::large_enum_variant)]

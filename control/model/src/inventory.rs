@@ -38,6 +38,8 @@ pub struct Node {
     /// The last `muster node reboot`, which stays after it is done.
     pub reboot: Option<RebootRequest>,
     pub rooted: Option<Rooted>,
+    /// Its join token keeps it for this project's clusters.
+    pub project: Option<Name>,
     /// `None` while it is not connected.
     pub progress: Option<Progress>,
     /// After the server starts, a node is offline until then only because it has not called back.

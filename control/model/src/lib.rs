@@ -6,6 +6,7 @@ pub mod conditions;
 pub mod diagnostics;
 pub mod evidence;
 pub mod hardware;
+pub mod identity;
 pub mod intent;
 pub mod inventory;
 pub mod machine;

@@ -16,6 +16,8 @@ const ASK_AGAIN_SECONDS: u64 = 30;
 const DISK_BOOT_SECONDS: u64 = 900;
 /// BMCs lock an account after a few wrong passwords in some minutes.
 const LOGIN_AGAIN_SECONDS: u64 = 900;
+/// No machine gets from off to a network boot in this time, and one that waits asks several times.
+const STILL_OFF_SECONDS: u64 = 10;
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Boots {
@@ -40,6 +42,23 @@ pub struct Attempt {
     /// Until the executor takes the order.
     pub needs_cycle: bool,
     pub renewal: Renewal,
+    pub restart: Restart,
+}
+
+/// The way from a boot that nobody ordered to one that Muster did, through the BMC.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Restart {
+    NotNeeded,
+    /// The machine gets no ticket as things stand.
+    Due(Timestamp),
+    /// The executor asks whether it is on.
+    Asking,
+    /// It is off, so whoever boots as it until then is another.
+    FoundOff {
+        until: Timestamp,
+    },
+    /// The BMC has not said yet that it has started the machine, so a caller may be another.
+    Switching,
 }
 
 /// Of the boot override, before the agent reboots its machine. Many BMCs keep one for a single boot.
@@ -112,6 +131,8 @@ pub enum PowerOrder {
     On { pxe: bool },
     /// Into a network boot.
     Cycle,
+    /// The same, unless it is off: a stranger that boots as a machine must not have it started.
+    CycleIfOn,
     /// A rung of a repair.
     CycleToMend { pxe: bool },
     /// Sets a running machine to boot from the network, and leaves its power alone.
@@ -122,6 +143,12 @@ pub enum PowerOrder {
 pub enum PowerOutcome {
     Started,
     WasOn,
+    LoginRefused(String),
+    Failed(String),
+}
+
+pub enum NoRestart {
+    IsOff,
     LoginRefused(String),
     Failed(String),
 }
@@ -146,6 +173,7 @@ impl Attempt {
             has_failed: false,
             needs_cycle: false,
             renewal: Renewal::NotOrdered,
+            restart: Restart::NotNeeded,
         }
     }
 }
@@ -177,9 +205,25 @@ impl Boots {
     pub fn is_ordered(&self, name: &NodeName) -> bool {
         self.attempts.get(name).is_some_and(|attempt| {
             attempt.cause != Cause::Unasked
+                && attempt.restart != Restart::Switching
                 && !attempt.has_failed
                 && attempt.stage < Stage::Enrolled
         })
+    }
+
+    pub fn is_switching(&self, name: &NodeName) -> bool {
+        let attempt = self.attempts.get(name).filter(|attempt| !attempt.has_failed);
+        attempt.is_some_and(|attempt| attempt.restart == Restart::Switching)
+    }
+
+    pub fn is_found_off(&self, name: &NodeName) -> bool {
+        let attempt = self.attempts.get(name);
+        attempt.is_some_and(|attempt| matches!(attempt.restart, Restart::FoundOff { .. }))
+    }
+
+    /// Whether [`PowerOrder::CycleIfOn`] still stands.
+    pub fn awaits_restart(&self, name: &NodeName) -> bool {
+        self.attempts.get(name).is_some_and(|attempt| attempt.restart == Restart::Asking)
     }
 
     /// How far its boot has come, or else what is wrong with its power.
@@ -207,7 +251,11 @@ impl Boots {
                 orders.push((name.clone(), PowerOrder::RenewOverride));
             }
             if std::mem::take(&mut attempt.needs_cycle) {
-                orders.push((name.clone(), PowerOrder::Cycle));
+                let mut order = PowerOrder::Cycle;
+                if attempt.cause == Cause::Unasked {
+                    (attempt.restart, order) = (Restart::Asking, PowerOrder::CycleIfOn);
+                }
+                orders.push((name.clone(), order));
             }
         }
         for (name, power_on) in &mut self.power_ons {
@@ -260,12 +308,50 @@ impl Boots {
 
     /// Its BMC is about to start it from the network.
     pub fn note_switching(&mut self, name: &NodeName, now: Timestamp) {
-        let mut attempt = Attempt { renewal: Renewal::Over, ..Attempt::first(Cause::Power, now) };
+        let (renewal, restart) = (Renewal::Over, Restart::Switching);
+        let mut attempt = Attempt { renewal, restart, ..Attempt::first(Cause::Power, now) };
         if let Some(earlier) = self.attempts.remove(name).filter(|earlier| !earlier.has_failed) {
             attempt.number = earlier.number;
             attempt.old_boot = earlier.old_boot;
         }
         self.attempts.insert(name.clone(), attempt);
+    }
+
+    /// Its BMC has started it. From now on the boot counts as ordered.
+    pub fn note_switched(&mut self, name: &NodeName) {
+        if let Some(attempt) = self.attempts.get_mut(name) {
+            attempt.restart = Restart::NotNeeded;
+        }
+    }
+
+    /// A machine is refused a ticket that an ordered boot would get.
+    pub fn note_unordered(&mut self, name: &NodeName, why: impl fmt::Display, now: Timestamp) {
+        let Some(attempt) = self.attempts.get_mut(name) else { return };
+        // What the BMC has said since is the better reason.
+        if attempt.restart == Restart::NotNeeded || attempt.obstacle.is_none() {
+            (attempt.obstacle, attempt.is_blocked) = (Some(why.to_string()), true);
+        }
+        if attempt.restart == Restart::NotNeeded && attempt.cause == Cause::Unasked {
+            attempt.restart = Restart::Due(now);
+        }
+    }
+
+    /// The machine was not cycled for [`PowerOrder::CycleIfOn`].
+    pub fn note_no_restart(&mut self, name: &NodeName, why: NoRestart, now: Timestamp) {
+        let attempt = self.attempts.get_mut(name);
+        let Some(attempt) = attempt.filter(|it| it.restart == Restart::Asking) else { return };
+        let (restart, why) = match why {
+            NoRestart::IsOff => (
+                Restart::FoundOff { until: now.plus_seconds(STILL_OFF_SECONDS) },
+                "its BMC says that it is off".to_owned(),
+            ),
+            NoRestart::LoginRefused(why) => {
+                (Restart::Due(now.plus_seconds(LOGIN_AGAIN_SECONDS)), why)
+            }
+            NoRestart::Failed(why) => (Restart::Due(now.plus_seconds(ASK_AGAIN_SECONDS)), why),
+        };
+        attempt.restart = restart;
+        self.note_obstacle(name, why);
     }
 
     /// A machine that is not connected has turned up in iPXE.
@@ -274,6 +360,14 @@ impl Boots {
     }
 
     pub fn note_stage(&mut self, name: &NodeName, stage: Stage) {
+        // It has its ticket, as after an approval.
+        if let Some(attempt) = self.attempts.get_mut(name)
+            && attempt.cause == Cause::Unasked
+            && stage >= Stage::Image
+            && matches!(attempt.restart, Restart::Due(_) | Restart::Asking)
+        {
+            (attempt.restart, attempt.needs_cycle) = (Restart::NotNeeded, false);
+        }
         if let Some(attempt) = self.attempts.get_mut(name).filter(|attempt| attempt.stage < stage) {
             attempt.stage = stage;
             attempt.obstacle = None;

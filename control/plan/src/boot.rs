@@ -2,7 +2,7 @@
 //! machine does not come up, and in the end gives up.
 
 use muster_model::{
-    boot::{ImageRef, Provisioning, Reenrollment},
+    boot::{ImageRef, Provisioning},
     inventory::Node,
     names::NodeName,
     reasons::MemberWait,
@@ -11,7 +11,8 @@ use muster_model::{
 };
 
 use crate::{
-    Attempt, Cause, Outlook, Plan, Reboot, RebootPurpose, Release, Stage, World, attempts::Renewal,
+    Attempt, Cause, Outlook, Plan, Reboot, RebootPurpose, Release, Stage, World,
+    attempts::{Renewal, Restart},
     maintenance::Underway,
 };
 
@@ -62,7 +63,8 @@ fn is_over(world: World, name: &NodeName, attempt: &mut Attempt) -> bool {
     let has_arrived =
         is_new_boot || attempt.stage == Stage::Enrolled || attempt.cause == Cause::Unasked;
     let exists = node.is_some() || world.intent.resources.machines.contains_key(&**name);
-    !exists || has_arrived && world.is_connected(name)
+    let is_off = matches!(attempt.restart, Restart::FoundOff { until } if world.now >= until);
+    !exists || is_off || has_arrived && world.is_connected(name)
 }
 
 /// A node that still holds its cluster has found a job that the head had not reported.
@@ -188,19 +190,22 @@ fn retry_if_late(
         plan.boots.attempts.remove(name);
         return;
     }
+    let may_restart = !attempt.has_failed && matches!(sign, Sign::Down) && world.has_bmc(name);
+    match attempt.restart {
+        Restart::Due(time) if may_restart && world.now >= time => attempt.needs_cycle = true,
+        Restart::Due(time) | Restart::FoundOff { until: time } if world.now < time => {
+            outlook.wake_by(time)
+        }
+        _ => {}
+    }
     if !attempt.has_failed && world.now >= deadline(network, attempt) {
-        // In strict mode a stranger in iPXE must not be able to bring about an ordered boot.
-        let is_suspect =
-            attempt.cause == Cause::Unasked && network.reenrollment == Reenrollment::Strict;
         match sign {
             Sign::Alive => {
                 plan.boots.attempts.remove(name);
                 return;
             }
             Sign::Unknown => return,
-            Sign::Down
-                if world.has_bmc(name) && !is_suspect && attempt.number < network.boot_attempts =>
-            {
+            Sign::Down if world.has_bmc(name) && attempt.number < network.boot_attempts => {
                 attempt.number += 1;
                 attempt.started = world.now;
                 attempt.needs_cycle = true;

@@ -31,7 +31,10 @@ pub use self::{
     adopt::ClusterRecord,
     allocate::{obstacle, quota::machines_held},
     assign::{Assignments, Order, Seat},
-    attempts::{Attempt, Boots, Cause, Need, PowerOn, PowerOrder, PowerOutcome, PowerPhase, Stage},
+    attempts::{
+        Attempt, Boots, Cause, Need, NoRestart, PowerOn, PowerOrder, PowerOutcome, PowerPhase,
+        Stage,
+    },
     boot::image_for,
     cursor::Cursor,
     decisions::{

@@ -1,5 +1,6 @@
 //! The control plane. docs/architecture.md gives the order of its layers.
 
+mod attestation;
 pub mod backup;
 mod ca;
 pub mod client_config;

@@ -9,6 +9,7 @@ use tokio::{
 };
 
 use crate::{
+    attestation::Attestor,
     ca::{Ca, StoredCa},
     client_config::Config,
     control::Control,
@@ -32,6 +33,7 @@ pub struct Server {
 impl Server {
     /// With PostgreSQL, this waits for as long as another server leads.
     pub async fn start(settings: Settings) -> anyhow::Result<Self> {
+        let attestor = Attestor::new(settings.tpm_ca.as_deref())?;
         let lock = lock_state_dir(&settings.state_dir)?;
         crate::executors::boot::stop_leftover(&settings.state_dir).await?;
         let mut tasks = JoinSet::new();
@@ -48,6 +50,7 @@ impl Server {
         let control = Arc::new(Control {
             hub,
             ca,
+            attestor,
             settings,
             endpoint,
             streams: Default::default(),

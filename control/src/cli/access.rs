@@ -10,6 +10,7 @@ use super::{
     cell,
     changes::say,
     format::{self, Output, table},
+    pair,
 };
 use crate::client::{Target, call};
 
@@ -23,6 +24,15 @@ pub enum TokenCommand {
         /// How many nodes it admits [default: any number]
         #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
         uses: Option<u32>,
+        /// Admit only nodes of these names
+        #[arg(long, value_name = "HOSTLIST")]
+        names: Option<String>,
+        /// Admit only declared machines and nodes that have this label; may be repeated
+        #[arg(long = "label", value_name = "KEY=VALUE", value_parser = pair)]
+        labels: Vec<(String, String)>,
+        /// Keep its nodes for this project's clusters
+        #[arg(long)]
+        project: Option<String>,
     },
     /// Show the tokens, without their secrets
     List(Output),
@@ -34,8 +44,9 @@ impl TokenCommand {
     pub async fn run(self, target: &Target) -> anyhow::Result<()> {
         let link = target.connect().await?;
         match self {
-            Self::Create { ttl, uses } => {
-                let request = CreateTokenRequest { ttl_seconds: ttl.as_secs(), uses };
+            Self::Create { ttl, uses, names, labels, project } => {
+                let (ttl_seconds, labels) = (ttl.as_secs(), labels.into_iter().collect());
+                let request = CreateTokenRequest { ttl_seconds, uses, names, labels, project };
                 format::print(
                     &call!(link, access_client::AccessClient, create_token, request)?.credential,
                 )
@@ -52,9 +63,12 @@ impl TokenCommand {
                     let used = it
                         .uses
                         .map_or(it.used.to_string(), |uses| format!("{} of {uses}", it.used));
-                    vec![it.id, it.state, it.expires, used, it.created_by]
+                    let labels = it.labels.iter().map(|(key, value)| format!("{key}={value}"));
+                    let project = it.project.map(|project| format!("project {project}"));
+                    let bounds = Vec::from_iter(it.names.into_iter().chain(labels).chain(project));
+                    vec![it.id, it.state, it.expires, used, it.created_by, bounds.join(", ")]
                 };
-                let header = ["ID", "STATE", "EXPIRES", "USED", "BY"];
+                let header = ["ID", "STATE", "EXPIRES", "USED", "BY", "FOR"];
                 output.print(&tokens, || table(&header, tokens.iter().cloned().map(row)))
             }
         }

@@ -123,7 +123,9 @@ async fn declare_cluster(control: &Arc<Control>) -> anyhow::Result<()> {
 }
 
 async fn start_agent(control: &Arc<Control>, program: &Path, dir: &Path) -> anyhow::Result<Child> {
-    let token = ask(control, CreateTokenRequest { ttl_seconds: 600, uses: Some(1) }).await?;
+    let token =
+        ask(control, CreateTokenRequest { ttl_seconds: 600, uses: Some(1), ..Default::default() })
+            .await?;
     let log = File::create(dir.join("agent.log"))?;
     let mut agent = Command::new(program);
     agent

@@ -11,9 +11,9 @@ use muster_proto::{
 use tonic::Code;
 use tracing::info;
 
-use super::{Clock, Disconnect, Identity, Refusal, Session, describe, dial_failure};
+use super::{Clock, Disconnect, Identity, Refusal, Session, Witness, describe, dial_failure};
 
-const ANSWER_TIMEOUT: Duration = Duration::from_secs(60);
+pub(super) const ANSWER_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// The session goes on over the enrolment's connection, which saves the server a handshake.
 pub(super) struct Enrolled {
@@ -26,16 +26,17 @@ impl Session {
     pub(super) async fn enroll(
         &self,
         identity: &mut Identity,
+        witness: Option<&Witness>,
         clock: &Clock<'_>,
     ) -> Result<Enrolled, Disconnect> {
         let by_key = match identity.trust() {
-            Some(trust) => self.request(identity, clock, trust, None).await,
+            Some(trust) => self.request(identity, witness, clock, trust, None).await,
             None => Err(Refusal::NoToken.into()),
         };
         match (by_key, &self.token) {
             (Err(Disconnect::Refused(_) | Disconnect::Reenroll(_)), Some(token)) => {
                 let trust = Trust::Fingerprint(token.ca_fingerprint.clone());
-                self.request(identity, clock, trust, Some(token)).await
+                self.request(identity, witness, clock, trust, Some(token)).await
             }
             (outcome, _) => outcome,
         }
@@ -44,6 +45,7 @@ impl Session {
     async fn request(
         &self,
         identity: &mut Identity,
+        witness: Option<&Witness>,
         clock: &Clock<'_>,
         trust: Trust,
         token: Option<&Credential>,
@@ -57,6 +59,11 @@ impl Session {
                 error => dial_failure(error, clock),
             },
         )?;
+        let mut client = EnrollmentClient::new(connection.channel.clone());
+        let tpm = match witness {
+            Some(witness) => witness.prove(&mut client, identity.key_digest()).await?,
+            None => None,
+        };
         // Slurm knows a member by its name, so it asks a new control plane for the same one.
         let is_member = !self.link.status.borrow().cluster_id.is_empty();
         let earlier_name = identity.certified().filter(|_| is_member).map(|it| it.name.clone());
@@ -67,17 +74,17 @@ impl Session {
             name: self.name.clone().or(earlier_name).unwrap_or_default(),
             facts: None,
             packed_facts: Some(packed_facts::pack(&facts)),
+            tpm,
         });
         request.set_timeout(ANSWER_TIMEOUT);
 
-        let response = EnrollmentClient::new(connection.channel.clone())
-            .enroll(request)
-            .await
-            .map_err(|status| match (is_final(status.code()), token) {
+        let response = client.enroll(request).await.map_err(|status| {
+            match (is_final(status.code()), token) {
                 (true, Some(_)) => Refusal::Token(describe(&status)).into(),
                 (true, None) => Refusal::Removed(describe(&status)).into(),
                 (false, _) => Disconnect::Retry(describe(&status)),
-            })?;
+            }
+        })?;
         let response = response.into_inner();
         info!(name = response.name, "enrolled");
         identity

@@ -7,10 +7,10 @@ use std::{
 };
 
 use muster_proto::{tls, v1::Certificate};
-use rcgen::{CertificateParams, DnType, KeyPair, PKCS_ECDSA_P256_SHA256};
+use rcgen::{CertificateParams, DnType, KeyPair, PKCS_ECDSA_P256_SHA256, PublicKeyData};
 use tracing::warn;
 
-use crate::files;
+use crate::{files, tpm};
 
 const KEY: &str = "key.pem";
 const NAME: &str = "name";
@@ -36,6 +36,8 @@ pub struct Identity {
     certified: Option<Certified>,
     /// `None` keeps it all in memory.
     dir: Option<PathBuf>,
+    /// The device of the machine's TPM, if it has one.
+    pub(super) tpm: Option<PathBuf>,
 }
 
 pub(super) struct Certified {
@@ -60,7 +62,7 @@ impl Certified {
 
 impl Identity {
     pub fn in_memory() -> Result<Self, IdentityError> {
-        Ok(Self { key: new_key()?, ca_bundle: None, certified: None, dir: None })
+        Ok(Self { key: new_key()?, ca_bundle: None, certified: None, dir: None, tpm: None })
     }
 
     /// A new key is on disk before it is first used, so that a crash cannot strand an enrolment.
@@ -84,7 +86,16 @@ impl Identity {
             .zip(read(CERTIFICATE))
             .filter(|_| ca_bundle.is_some())
             .and_then(|(name, pem)| Certified::read(name.trim().to_owned(), pem, None));
-        Ok(Self { key, ca_bundle, certified, dir: Some(dir) })
+        Ok(Self { key, ca_bundle, certified, dir: Some(dir), tpm: None })
+    }
+
+    /// Its enrolments show the TPM of the machine under `root`, if there is one.
+    pub fn with_tpm_of(self, root: &Path) -> Self {
+        Self { tpm: Some(root.join(tpm::DEVICE)).filter(|device| device.exists()), ..self }
+    }
+
+    pub(super) fn key_digest(&self) -> String {
+        muster_proto::digest(&self.key.subject_public_key_info())
     }
 
     pub(super) fn certified(&self) -> Option<&Certified> {

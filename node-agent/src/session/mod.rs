@@ -3,6 +3,7 @@
 //! A session sees the machine only through channels, so thousands can run in one process.
 
 mod assignment;
+mod attest;
 mod call;
 mod clock;
 mod enroll;
@@ -19,8 +20,8 @@ use muster_proto::{
 use tokio::{sync::watch, time};
 use tracing::warn;
 
-use self::clock::Clock;
 pub use self::identity::{Identity, IdentityError};
+use self::{attest::Witness, clock::Clock};
 use crate::{backoff::Backoff, links::SessionLink, monitor::Samples};
 
 const FIRST_RETRY: Duration = Duration::from_millis(200);
@@ -90,14 +91,23 @@ impl Session {
 
     async fn keep_trying(&self, mut identity: Identity, clock: &Clock<'_>) -> Refusal {
         let mut backoff = Backoff::new(FIRST_RETRY, LONGEST_RETRY).with_jitter();
-        let mut certified = identity.certified().is_some();
+        // A machine with a TPM shows it at each start, which pins it, or tells of a new board.
+        let mut certified = identity.certified().is_some() && identity.tpm.is_none();
+        // Its role must not wait for that, as the control plane may be down.
+        if let Some(earlier) = identity.certified() {
+            self.link.name.send_replace(Some(earlier.name.clone()));
+        }
+        let mut witness = None;
         let mut last_reason = String::new();
         loop {
             let attempt = async {
                 let mut enrolled = None;
                 if !certified {
-                    enrolled = Some(self.enroll(&mut identity, clock).await?);
-                    certified = true;
+                    if let (None, Some(device)) = (&witness, &identity.tpm) {
+                        witness = Witness::open(device).await;
+                    }
+                    enrolled = Some(self.enroll(&mut identity, witness.as_ref(), clock).await?);
+                    (certified, witness) = (true, None);
                 }
                 self.hold_stream(&mut identity, clock, enrolled).await
             };

@@ -14,6 +14,7 @@ mod planning;
 mod report;
 mod slurmctld;
 mod telemetry;
+mod tpm;
 mod users;
 
 use std::path::PathBuf;
@@ -54,6 +55,8 @@ enum Benchmark {
     Plan,
     /// A whole fleet enrols at once, and then idles
     Storm,
+    /// What a TPM adds to an enrolment
+    Tpm,
     /// A cluster fills, one more node joins, and the server restarts
     Cluster,
     /// What the samples of a fleet cost the server, and a scrape of them
@@ -90,6 +93,7 @@ async fn main() -> Result<()> {
             Benchmark::Free => free::run()?,
             Benchmark::Plan => planning::plan()?,
             Benchmark::Storm => fleet::storm(&args).await?,
+            Benchmark::Tpm => tpm::enrolment().await?,
             Benchmark::Cluster => fleet::cluster(&args).await?,
             Benchmark::Telemetry => telemetry::run(args.nodes).await?,
             Benchmark::Change => fleet::change().await?,

@@ -34,7 +34,7 @@ fn an_unknown_gpu_machine_is_recognised_without_a_driver_and_waits_for_approval(
 
 #[test]
 fn a_ticket_serves_once_and_only_the_machine_that_fetched_it() {
-    let site = Site::start("");
+    let site = Site::start("reenrollment: automatic");
     declare(&site, "n1");
     let (machine, other) = (StandIn::on(&site, "n1"), StandIn::on(&site, "other"));
     let (status, why) = other.get(&format!("/machines/{}/base/1/node.cpio", machine.mac));
@@ -53,7 +53,7 @@ fn a_ticket_serves_once_and_only_the_machine_that_fetched_it() {
 
 #[test]
 fn a_connected_nodes_mac_gets_no_ticket_even_across_a_restart_of_the_server() {
-    let mut site = Site::start("");
+    let mut site = Site::start("reenrollment: automatic");
     declare(&site, "n1");
     let machine = StandIn::on(&site, "n1");
     let _agent = machine.boot_as(&site, "n1");
@@ -69,7 +69,7 @@ fn a_connected_nodes_mac_gets_no_ticket_even_across_a_restart_of_the_server() {
 
 #[test]
 fn a_rebooted_machine_is_its_old_node_unless_its_serial_has_changed() {
-    let site = Site::start("open_admission: true");
+    let site = Site::start("open_admission: true, reenrollment: automatic");
     for _ in 0..2 {
         let machine = StandIn::on(&site, "a");
         let _agent = machine.boot_as(&site, "cpu-0001");
@@ -85,8 +85,8 @@ fn a_rebooted_machine_is_its_old_node_unless_its_serial_has_changed() {
 }
 
 #[test]
-fn strict_mode_wants_an_approval_for_each_boot_that_muster_did_not_order() {
-    let site = Site::start("reenrollment: strict");
+fn with_no_tpm_and_no_bmc_each_boot_wants_an_approval() {
+    let site = Site::start("");
     declare(&site, "n1");
     for _ in 0..2 {
         let machine = StandIn::on(&site, "n1");

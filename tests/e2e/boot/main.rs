@@ -4,6 +4,7 @@ mod admission;
 mod cluster;
 mod file_systems;
 mod guide;
+mod identity;
 mod images;
 mod in_jobs;
 mod network;

@@ -51,7 +51,7 @@ fn a_range_that_other_ports_have_used_up_is_one_alert_and_spares_a_declared_addr
 
 #[test]
 fn a_server_without_the_leases_gives_no_running_nodes_address_away() {
-    let mut site = Site::start("");
+    let mut site = Site::start("reenrollment: automatic");
     let running = StandIn::plug(&site, BRIDGE, "a", &Machine::cpu_node());
     site.apply(&format!("{{ kind: Machine, name: a, macs: ['{}'] }}", running.mac));
     let held = running.lease("01").expect("a lease");
@@ -69,7 +69,7 @@ fn a_server_without_the_leases_gives_no_running_nodes_address_away() {
 
 #[test]
 fn a_declared_address_goes_to_whichever_port_boots() {
-    let site = Site::start("");
+    let site = Site::start("reenrollment: automatic");
     let [first, second] = ["first", "second"].map(mac_of);
     site.apply(&format!(
         "{{ kind: Machine, name: n1, address: 10.9.0.200, macs: ['{first}', '{second}'] }}"

@@ -14,7 +14,7 @@ use crate::{
 
 #[test]
 fn a_late_machine_is_cycled_and_then_shown_with_its_last_stage() {
-    let site = Site::start("reenrollment: strict, boot_timeout_seconds: 3, boot_attempts: 2");
+    let site = Site::start("boot_timeout_seconds: 3, boot_attempts: 2");
     let lamp = Lamp::new().unwrap();
     let bmc = Emulator::ipmi(&lamp.switch()).unwrap();
     let csv = site.dir().join("machines.csv");
@@ -47,7 +47,8 @@ fn a_late_machine_is_cycled_and_then_shown_with_its_last_stage() {
 
 #[test]
 fn a_worker_that_does_not_boot_gives_way_once_there_is_a_spare() {
-    let site = Site::start("open_admission: true, boot_timeout_seconds: 3");
+    let site =
+        Site::start("open_admission: true, reenrollment: automatic, boot_timeout_seconds: 3");
     let (head, worker) = (StandIn::on(&site, "head"), StandIn::on(&site, "worker"));
     let _head_agent = head.agent(&site.muster("token create"));
     site.wait_for_connected(1);

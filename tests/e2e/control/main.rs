@@ -13,6 +13,8 @@ mod projects;
 mod refusals;
 mod slurm_releases;
 mod tenants;
+mod tokens;
+mod tpm;
 mod wire;
 
 use muster_lab::{control::ControlPlane, machines::Machine};

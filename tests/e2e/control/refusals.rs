@@ -18,7 +18,7 @@ use tonic::{Code, transport::Channel};
 
 use crate::wire::{Dialler, Fleet, Refusable, csr, hello};
 
-fn facts(name: &str) -> Facts {
+pub fn facts(name: &str) -> Facts {
     Machine::cascadelake_a100().facts(name)
 }
 
@@ -135,6 +135,7 @@ async fn an_enrolment_opens_a_session_only_on_the_connection_that_its_request_wa
         name: "n1".into(),
         facts: None,
         packed_facts: Some(packed_facts::pack(&facts("n1"))),
+        tpm: None,
     };
     let open = async |channel: &Channel| {
         EnrollmentClient::new(channel.clone()).enroll(request.clone()).await.unwrap();
@@ -221,7 +222,7 @@ async fn every_rpc_has_its_roles() {
 
     let paths = every_rpc();
     assert!(paths.len() > 30, "{paths:?}");
-    for path in paths.iter().filter(|path| !path.ends_with("/Enroll")) {
+    for path in paths.iter().filter(|path| !path.contains(".Enrollment/")) {
         assert_eq!(call_empty(&plain, path, None).await, Code::Unauthenticated, "{path}");
         assert_eq!(
             call_empty(&plain, path, Some(&dialler.token)).await,

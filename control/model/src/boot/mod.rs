@@ -25,6 +25,8 @@ pub struct ImageContents {
     /// `None` for a release that Muster does not know.
     pub slurm: Option<SlurmVersion>,
     pub gpu_driver: GpuDriver,
+    /// Its agent shows the machine's TPM.
+    pub proves_tpm: bool,
 }
 
 /// What the server can boot machines with.

@@ -96,14 +96,14 @@ pub enum Dhcp {
     Proxy,
 }
 
-/// When a freshly booted machine may take over its node's record.
+/// When a freshly booted machine that has no pinned TPM may take over its node's record.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Reenrollment {
     /// Its identifiers match, and it calls from its leased or declared address.
-    #[default]
     Automatic,
     /// Also, Muster ordered the boot or an admin approved it.
+    #[default]
     Strict,
 }
 

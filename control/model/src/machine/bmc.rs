@@ -174,8 +174,8 @@ impl fmt::Display for BmcAddress {
     }
 }
 
-/// The SHA-256 of a certificate, in lower-case hex.
-#[derive(Debug, Clone, PartialEq, Eq)]
+/// The SHA-256 of a certificate or a public key, in lower-case hex.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Fingerprint(String);
 
 written_as_text!(Fingerprint, "9f86d081884c7d659a2feaa0c55ad015a3bf4f1b2b0b822cd15d6c15b0f00a08");

@@ -45,6 +45,9 @@ pub struct Machine {
     /// The serial port that its BMC shows, for a network boot's kernel. Without it, ttyS0,115200.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub console: Option<ConsolePort>,
+    /// The SHA-256 of its TPM's endorsement key. Without it, the first one that it shows is pinned.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tpm_key: Option<Fingerprint>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -88,11 +91,12 @@ impl Machine {
             .into_iter()
             .chain(self.macs.iter().map(|mac| format!("the MAC {mac}")))
             .chain(self.address.map(|address| format!("the address {address}")))
+            .chain(self.tpm_key.iter().map(|key| format!("the TPM {key}")))
             .chain(bmc)
     }
 }
 
-/// Every name, MAC, address and BMC that more than one of `machines` claims.
+/// Every name, MAC, address, TPM and BMC that more than one of `machines` claims.
 pub fn clashes<'a>(machines: impl IntoIterator<Item = &'a Machine>) -> Vec<Clash> {
     let mut owners = BTreeMap::new();
     let mut found = Vec::new();

@@ -59,6 +59,10 @@ impl Demand<'_> {
     pub fn misfit(&self, node: &Node) -> Option<&'static str> {
         storage::misfit(self.profile, self.role == Role::Head, node)
             .or_else(|| storage::lacks_scratch(self.profile, self.pool?, node))
+            .or_else(|| {
+                let is_kept = node.project.as_ref().is_some_and(|own| Some(own) != self.project);
+                is_kept.then_some("joined with another project's token")
+            })
             .or_else(|| sudo::misfit(self.profile, self.project, node))
             .or_else(|| imex::misfit(self.profile, node))
             .or_else(|| {

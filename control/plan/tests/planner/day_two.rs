@@ -162,5 +162,7 @@ fn a_machine_that_is_switched_off_during_an_outage_stays_off() {
     }
     assert_eq!(site.members("a"), "g1,vm1");
     site.now = site.now.plus_seconds(3600);
+    assert_eq!(site.carry_out_orders(), 0, "its BMC is asked about the boot that it began");
+    site.now = site.now.plus_seconds(10);
     assert_eq!(site.carry_out_orders(), 1);
 }

@@ -149,7 +149,10 @@ const B200: u32 = 0x2901;
 const B300: u32 = 0x3182;
 
 fn add_image(site: &mut Site, image: &str, gpu_driver: GpuDriver) {
-    site.boot.images.insert(name(image), ImageContents { slurm: Some(name("24.11")), gpu_driver });
+    site.boot.images.insert(
+        name(image),
+        ImageContents { slurm: Some(name("24.11")), gpu_driver, proves_tpm: true },
+    );
 }
 
 fn driver(version: &str, modules: KernelModules, tools: &[GpuTool]) -> GpuDriver {

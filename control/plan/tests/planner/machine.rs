@@ -10,7 +10,8 @@ use muster_model::{
     units::Mebibytes,
 };
 use muster_plan::{
-    Acceptance, PowerOrder, PowerOutcome, RebootPurpose, Rung, Stage, acceptance, image_for,
+    Acceptance, NoRestart, PowerOrder, PowerOutcome, RebootPurpose, Rung, Stage, acceptance,
+    image_for,
 };
 
 use crate::{
@@ -37,6 +38,8 @@ pub struct Machine {
     /// It hangs in iPXE.
     pub cannot_boot: bool,
     pub bmc_fails: bool,
+    /// It gets a ticket only for a boot that Muster ordered.
+    pub lacks_tpm: bool,
     /// It will come up with one GPU fewer.
     pub loses_a_gpu: bool,
     pub firmware: Firmware,
@@ -81,7 +84,8 @@ impl Site {
             let contents = ImageContents { slurm: slurm.parse().ok(), ..ImageContents::default() };
             self.boot.images.insert(name(image), contents);
         }
-        let driverless = ImageContents { slurm: None, gpu_driver: GpuDriver::Absent };
+        let driverless =
+            ImageContents { slurm: None, gpu_driver: GpuDriver::Absent, proves_tpm: true };
         self.boot.images.insert(name(DRIVERLESS_IMAGE), driverless);
     }
 
@@ -125,6 +129,7 @@ impl Site {
     /// Through the BMC, into a network boot.
     pub fn cycle(&mut self, node: &NodeName) {
         self.plan.boots.note_switching(node, self.now);
+        self.plan.boots.note_switched(node);
         self.machines.get_mut(node).unwrap().firmware.is_overridden = true;
         self.go_down(node, Power::Booting);
     }
@@ -187,6 +192,12 @@ impl Site {
                 }
             }
             PowerOrder::Cycle if machine.bmc_fails => boots.note_obstacle(node, SILENT),
+            PowerOrder::CycleIfOn if machine.bmc_fails => {
+                boots.note_no_restart(node, NoRestart::Failed(SILENT.to_owned()), self.now)
+            }
+            PowerOrder::CycleIfOn if machine.power == Power::Off => {
+                boots.note_no_restart(node, NoRestart::IsOff, self.now)
+            }
             PowerOrder::CycleToMend { .. } if machine.bmc_fails => {
                 boots.note_failed_cycle(node, SILENT)
             }
@@ -202,10 +213,10 @@ impl Site {
             PowerOrder::On { .. } if machine.power != Power::Off => {
                 boots.note_power_on(node, PowerOutcome::WasOn, self.now);
             }
-            PowerOrder::On { .. } | PowerOrder::Cycle => {
+            PowerOrder::On { .. } | PowerOrder::Cycle | PowerOrder::CycleIfOn => {
                 self.check_power_cut(node, "a power cycle");
                 self.cycle(node);
-                if order != PowerOrder::Cycle {
+                if matches!(order, PowerOrder::On { .. }) {
                     self.plan.boots.note_power_on(node, PowerOutcome::Started, self.now);
                 }
                 return true;
@@ -226,6 +237,9 @@ impl Site {
         if machine.cannot_boot {
             return;
         }
+        if machine.lacks_tpm && !self.plan.boots.is_ordered(node) {
+            return self.refuse_ticket(node);
+        }
         machine.power = Power::Up;
         let loses_a_gpu = std::mem::take(&mut machine.loses_a_gpu);
         let image = image_for(self.world(), &self.plan, &self.outlook, node).cloned();
@@ -244,6 +258,13 @@ impl Site {
         self.agents.insert(node.clone(), Agent::default());
         self.set_connected(node, true);
         self.observe(node, hardware);
+    }
+
+    /// To the machine, or to a stranger with its MAC.
+    pub fn refuse_ticket(&mut self, node: &NodeName) {
+        self.plan.boots.note_arrival(node, self.now);
+        self.plan.boots.note_stage(node, Stage::Ipxe);
+        self.plan.boots.note_unordered(node, "Muster did not order this boot", self.now);
     }
 
     pub fn boot_all(&mut self) {

@@ -15,6 +15,7 @@ mod safety;
 mod site;
 mod slurm;
 mod testing;
+mod unordered_boots;
 mod workbench;
 
 use std::sync::Arc;

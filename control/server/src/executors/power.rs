@@ -45,6 +45,16 @@ async fn obey(control: Arc<Control>, bmcs: Bmcs, target: Target, order: PowerOrd
                 control.hub.tell(move |state| state.boots_mut().note_obstacle(&name, error));
             }
         }
+        PowerOrder::CycleIfOn => {
+            let (found, asked) = (bmcs.act(&target, Action::Status).await, name.clone());
+            let stands = control.hub.write(move |state| Ok(state.confirm_restart(&asked, found)));
+            if stands.await == Ok(true)
+                && let Err(error) =
+                    carry_out(&control, &bmcs, &target, Action::Cycle(Pxe::Preferred)).await
+            {
+                control.hub.tell(move |state| _ = state.confirm_restart(&name, Err(error)));
+            }
+        }
         PowerOrder::CycleToMend { pxe } => {
             let action = Action::Cycle(if pxe { Pxe::Preferred } else { Pxe::No });
             if let Err(error) = carry_out(&control, &bmcs, &target, action).await {

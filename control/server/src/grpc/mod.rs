@@ -50,7 +50,7 @@ const PING_TIMEOUT: Duration = Duration::from_secs(20);
 /// Time enough to enrol. A peer that has shown no credential by then gives its socket back.
 const STRANGER_TIMEOUT: Duration = Duration::from_secs(60);
 const MAX_STREAMS: u32 = 64;
-/// The largest facts, and a CSR.
+/// The largest facts, a CSR and a TPM's proof.
 const MAX_ENROLL_BYTES: usize = (1 << 20) + (16 << 10);
 /// A head's report on the largest cluster.
 const MAX_SESSION_BYTES: usize = 32 << 20;
@@ -150,7 +150,9 @@ async fn gate(State(control): State<Arc<Control>>, mut request: Request, next: N
     let peer = Peer::of(request.extensions());
     let is_node = peer.key.get().is_some();
     let refusal = match request.uri().path() {
-        "/muster.v1.Enrollment/Enroll" => return next.run(request).await,
+        "/muster.v1.Enrollment/Enroll" | "/muster.v1.Enrollment/ChallengeTpm" => {
+            return next.run(request).await;
+        }
         SESSION | FACTS | ATTACH if is_node => return next.run(request).await,
         SESSION | FACTS | ATTACH => {
             Error::Unauthenticated("a session needs a node's certificate".to_owned())

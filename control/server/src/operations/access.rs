@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use muster_model::{
-    names::{FileName, Name},
+    names::{FileName, Name, NodeName},
     resources::suggestion,
 };
 use muster_proto::{credential::Credential, v1::*};
@@ -16,7 +16,7 @@ use crate::{
     error::{Error, Result},
     state::{
         State,
-        credentials::Scope,
+        credentials::{Scope, TokenBounds},
         events::{self, MUSTER},
     },
 };
@@ -39,19 +39,46 @@ pub async fn create_token(
     caller: Caller,
     request: CreateTokenRequest,
 ) -> Result<NewCredential> {
-    let CreateTokenRequest { ttl_seconds, uses } = request;
+    let CreateTokenRequest { ttl_seconds, uses, names, labels, project } = request;
     if !(1..=MAX_LIFE_SECONDS).contains(&ttl_seconds) || uses == Some(0) {
         return Err(Error::Invalid(
             "a token lasts from 1s to 10 years, and has at least 1 use".into(),
         ));
     }
+    let names = names.as_deref().map(plain_hostlist).transpose()?;
+    let project = project.map(|project| project.parse()).transpose()?;
+    super::nodes::check_labels(&labels)?;
+    let bounds = TokenBounds { names, labels, project };
     let created = control.hub.write(move |state| {
-        let token = state.create_token(clock::now().plus_seconds(ttl_seconds), uses, &caller.name);
+        bounds.project.iter().try_for_each(|project| check_project(state, project))?;
+        let (expires, bound) = (clock::now().plus_seconds(ttl_seconds), bounds.describe());
+        let token = state.create_token(expires, uses, bounds, &caller.name);
         let life = humantime::format_duration(Duration::from_secs(ttl_seconds));
-        record(state, &caller, "token.created", format!("token {} lasts {life}", token.id))?;
+        let bound = bound.map(|bound| format!(", for {bound}")).unwrap_or_default();
+        record(state, &caller, "token.created", format!("token {} lasts {life}{bound}", token.id))?;
         Ok(token)
     });
     Ok(shown_once(control, &created.await?))
+}
+
+/// The nodes need not exist yet, so there is nothing for a selector to select.
+fn plain_hostlist(list: &str) -> Result<String> {
+    let names = muster_hostlist::expand(list);
+    let names = names.map_err(|why| Error::Invalid(format!("names: {why}")))?;
+    if names.is_empty() {
+        return Err(Error::Invalid("names: give at least one".into()));
+    }
+    let names = names.iter().map(|name| name.parse::<NodeName>());
+    Ok(muster_hostlist::fold(names.collect::<Result<Vec<_>, _>>()?))
+}
+
+fn check_project(state: &State, project: &Name) -> Result<()> {
+    let projects = &state.intent.resources.projects;
+    if projects.contains_key(&**project) {
+        return Ok(());
+    }
+    let advice = suggestion(project, projects.keys());
+    Err(Error::NotFound(format!("there is no project {project}{advice}")))
 }
 
 pub fn list_tokens(state: &State, _: &Caller, _: ListTokensRequest) -> Result<TokenList> {
@@ -62,6 +89,9 @@ pub fn list_tokens(state: &State, _: &Caller, _: ListTokensRequest) -> Result<To
         used: token.used,
         uses: token.uses,
         created_by: token.created_by.clone(),
+        names: token.bounds.names.clone(),
+        labels: token.bounds.labels.clone(),
+        project: token.bounds.project.as_ref().map(Name::to_string),
     });
     let mut tokens: Vec<_> = tokens.collect();
     tokens.sort_by(|a, b| a.expires.cmp(&b.expires));
@@ -111,13 +141,11 @@ pub async fn create_key(
         if is_reserved || state.keys().values().any(|key| key.name == *name) {
             return Err(Error::Exists(format!("the name {name} is taken")));
         }
-        let projects = &state.intent.resources.projects;
         let role = match &scope {
-            Scope::Project(project) if !projects.contains_key(&**project) => {
-                let advice = suggestion(project, projects.keys());
-                return Err(Error::NotFound(format!("there is no project {project}{advice}")));
+            Scope::Project(project) => {
+                check_project(state, project)?;
+                format!("a member of {project}")
             }
-            Scope::Project(project) => format!("a member of {project}"),
             Scope::Operator => "an operator".to_owned(),
             Scope::Viewer => "a viewer".to_owned(),
             _ => "an admin".to_owned(),

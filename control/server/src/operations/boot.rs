@@ -124,7 +124,16 @@ pub fn status(state: &State, _: &Caller, _: GetBootStatusRequest) -> Result<Boot
 pub fn approve(state: &mut State, caller: &Caller, request: ApproveBootsRequest) -> Result<Done> {
     let names = state.nodes_or_machines_named(&request.machines)?;
     names.iter().for_each(|name| state.tickets.approve(name, clock::now()));
-    let note = format!("{}: the next boot within an hour is approved", fold(&names));
-    state.record(Event::new("boot.approved", &note).on(&names).by(&caller.name));
-    Ok(Done { notes: vec![note] })
+    let mut notes = vec![format!("{}: the next boot within an hour is approved", fold(&names))];
+    let is_declared = |name: &&NodeName| state.declared_tpm(name).is_some();
+    let (declared, pinned): (Vec<_>, Vec<_>) =
+        names.iter().filter(|name| state.expected_tpm(name).is_some()).partition(is_declared);
+    if !pinned.is_empty() {
+        notes.push(format!("{}: that boot may show another TPM, or none", fold(pinned)));
+    }
+    if !declared.is_empty() {
+        notes.push(format!("{}: it must still show the declared `tpm_key`", fold(declared)));
+    }
+    state.record(Event::new("boot.approved", notes.join("; ")).on(&names).by(&caller.name));
+    Ok(Done { notes })
 }

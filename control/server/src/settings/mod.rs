@@ -29,6 +29,9 @@ pub struct Settings {
     /// How long a node's certificate lasts. Agents renew theirs at 70%
     #[arg(long, value_name = "TIME", default_value = "24h", value_parser = certificate_life)]
     pub certificate_life: Duration,
+    /// TPM makers' CAs, in PEM. A new node whose TPM none of them certified waits for approval
+    #[arg(long, value_name = "FILE")]
+    pub tpm_ca: Option<PathBuf>,
     /// Alerts are posted here as JSON
     #[arg(long, value_name = "URL", env = "MUSTER_WEBHOOK", hide_env_values = true)]
     pub webhook: Option<Url>,

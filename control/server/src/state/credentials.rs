@@ -10,7 +10,7 @@ use muster_proto::{
 };
 
 use super::State;
-pub use crate::store::records::credentials::{ApiKey, JoinToken, Scope};
+pub use crate::store::records::credentials::{ApiKey, JoinToken, Scope, TokenBounds};
 use crate::{
     clock,
     error::{Error, Result},
@@ -85,6 +85,16 @@ impl JoinToken {
     }
 }
 
+impl TokenBounds {
+    /// `None` for a token that admits any node.
+    pub fn describe(&self) -> Option<String> {
+        let labels = self.labels.iter().map(|(key, value)| format!("{key}={value}"));
+        let project = self.project.iter().map(|project| format!("project {project}"));
+        let parts = Vec::from_iter(self.names.iter().cloned().chain(labels).chain(project));
+        (!parts.is_empty()).then(|| parts.join(", "))
+    }
+}
+
 impl ApiKey {
     pub fn has_expired(&self) -> bool {
         self.expires.is_some_and(|expires| clock::now() >= expires)
@@ -115,13 +125,19 @@ impl State {
         self.tables.keys.remove(id);
     }
 
-    pub fn create_token(&mut self, expires: Timestamp, uses: Option<u32>, by: &str) -> Credential {
+    pub fn create_token(
+        &mut self,
+        expires: Timestamp,
+        uses: Option<u32>,
+        bounds: TokenBounds,
+        by: &str,
+    ) -> Credential {
         const KEPT_AFTER_EXPIRY_SECONDS: u64 = 30 * 86_400;
         let now = clock::now();
         self.tables.tokens.retain(|_, it| now < it.expires.plus_seconds(KEPT_AFTER_EXPIRY_SECONDS));
         let credential = Credential::generate(Kind::JoinToken, &self.ca_fingerprint);
         let (hash, created_by) = (hash(&credential), by.to_owned());
-        let token = JoinToken { hash, expires, uses, used: 0, revoked: false, created_by };
+        let token = JoinToken { hash, expires, uses, used: 0, revoked: false, created_by, bounds };
         self.tables.tokens.insert(&credential.id, token);
         credential
     }

@@ -1,14 +1,18 @@
-//! Which node a caller is. A node is its key; hardware identifiers only lead a machine that has
-//! lost its key back to its record.
+//! Which node a caller is. A node is its key. A machine that has lost that is led back to its
+//! record by its TPM, or else by its hardware identifiers.
 
 use std::{
     collections::{BTreeSet, HashMap},
     net::IpAddr,
 };
 
-use muster_model::{machine::Mac, names::NodeName};
+use muster_model::{
+    identity::{Proof, Tpm},
+    machine::{Fingerprint, Mac},
+    names::NodeName,
+};
 
-use super::{State, events::Event, nodes::NodeRecord};
+use super::{State, credentials::TokenBounds, events::Event, nodes::NodeRecord, pins::Demand};
 use crate::{
     clock,
     error::{Error, Result},
@@ -28,7 +32,9 @@ pub(super) struct Index {
     by_mac: HashMap<String, BTreeSet<NodeName>>,
     /// Host names ignore letter case.
     by_lower_name: HashMap<String, NodeName>,
+    by_tpm: HashMap<Fingerprint, NodeName>,
     declared_by_mac: HashMap<String, NodeName>,
+    declared_by_tpm: HashMap<Fingerprint, NodeName>,
     /// The last number tried for each kind of machine.
     numbers: HashMap<String, u32>,
 }
@@ -37,6 +43,7 @@ impl Index {
     pub fn add(&mut self, name: &NodeName, record: &NodeRecord) {
         self.by_key.insert(record.key.clone(), name.clone());
         self.by_lower_name.insert(name.to_lowercase(), name.clone());
+        self.by_tpm.extend(record.pin.iter().map(|pin| (pin.tpm.key.clone(), name.clone())));
         for mac in &record.identifiers.macs {
             self.by_mac.entry(mac.clone()).or_default().insert(name.clone());
         }
@@ -45,18 +52,28 @@ impl Index {
     pub fn remove(&mut self, name: &NodeName, record: &NodeRecord) {
         self.by_key.remove(&record.key);
         self.by_lower_name.remove(&name.to_lowercase());
+        record.pin.as_ref().map(|pin| self.by_tpm.remove(&pin.tpm.key));
         for mac in &record.identifiers.macs {
             self.by_mac.get_mut(mac).map(|names| names.remove(name));
         }
     }
+
+    /// The machine that it is declared for, and the node that it is pinned for.
+    pub fn holders_of_tpm(&self, key: &Fingerprint) -> impl Iterator<Item = &NodeName> + use<'_> {
+        self.declared_by_tpm.get(key).into_iter().chain(self.by_tpm.get(key))
+    }
 }
 
-/// A machine that asks to be let in with a key that is not known.
+/// A machine that asks to be let in.
 pub struct Applicant {
     pub key: String,
     pub asked_name: Option<NodeName>,
     pub measured: Measured,
     pub peer: IpAddr,
+    /// It has vouched for `key`.
+    pub tpm: Option<Tpm>,
+    /// The site has named makers' CAs, and none has certified a TPM of this machine.
+    pub lacks_makers_certificate: bool,
 }
 
 impl State {
@@ -74,6 +91,9 @@ impl State {
 
     pub(super) fn take_declarations(&mut self) {
         let machines = self.intent.resources.machines.values();
+        self.index.declared_by_tpm = (machines.clone())
+            .filter_map(|machine| Some((machine.tpm_key.clone()?, machine.name.clone())))
+            .collect();
         self.index.declared_by_mac = machines
             .flat_map(|machine| {
                 machine.macs.iter().map(|mac| (mac.to_string(), machine.name.clone()))
@@ -99,10 +119,10 @@ impl State {
         }
     }
 
-    /// A key that is already enrolled needs no token, and changes nothing.
+    /// A key that is already enrolled needs no token.
     pub fn enroll(&mut self, token: &str, applicant: Applicant) -> Result<NodeName> {
-        if let Some(name) = self.node_with_key(&applicant.key) {
-            return Ok(name.clone());
+        if let Some(name) = self.node_with_key(&applicant.key).cloned() {
+            return self.renew(name, applicant);
         }
         self.check_not_quarantined(&applicant)?;
         if token.is_empty() {
@@ -113,42 +133,123 @@ impl State {
             return self.enroll_by_ticket(token, applicant);
         }
         let token = self.check_token(token)?;
-        let name = self.admit(applicant, &format!("token {token}"))?;
+        let name = self.admit(applicant, &token)?;
         self.tables.tokens.edit(&token).expect("just checked").used += 1;
         Ok(name)
     }
 
-    fn admit(&mut self, applicant: Applicant, pass: &str) -> Result<NodeName> {
+    /// This is also how a node of an earlier release gets its TPM pinned, while it runs.
+    fn renew(&mut self, name: NodeName, applicant: Applicant) -> Result<NodeName> {
+        let has_shown_tpm = self.tables.nodes[&*name].proof == Some(Proof::Tpm);
+        let demand = if has_shown_tpm { Demand::Tpm } else { Demand::NoOtherTpm };
+        // Its agent keeps asking, so an approval is all that it takes.
+        let proof = (self.proof_of(&name, &applicant, demand, Proof::NodeKey))
+            .map_err(|why| Error::Unavailable(why.to_string()))?;
+        let is_news = match applicant.tpm {
+            Some(_) => proof != Proof::NodeKey || self.inventory[&name].rooted.is_none(),
+            None => has_shown_tpm,
+        };
+        if is_news {
+            self.note_proof(&name, applicant.tpm, proof);
+        }
+        Ok(name)
+    }
+
+    /// For a caller that has `credential`, and that comes as `name`.
+    fn proof_of(
+        &mut self,
+        name: &NodeName,
+        applicant: &Applicant,
+        demand: Demand,
+        credential: Proof,
+    ) -> Result<Proof> {
+        Ok(match self.check_tpm(name, applicant, demand)? {
+            true => Proof::Tpm,
+            false if self.tickets.is_approved(name, clock::now()) => Proof::ApprovedBoot,
+            false => credential,
+        })
+    }
+
+    fn admit(&mut self, applicant: Applicant, token: &str) -> Result<NodeName> {
         let macs = &applicant.measured.identifiers.macs;
         let declared = macs.iter().find_map(|mac| self.index.declared_by_mac.get(mac));
-        let wanted = declared.or(applicant.asked_name.as_ref()).cloned();
-        let known = match &wanted {
+        let wanted = declared.or(applicant.asked_name.as_ref()).or(self.owner_of_tpm(&applicant));
+        let known = match wanted {
             Some(name) => self.index.by_lower_name.get(&name.to_lowercase()).cloned(),
             None => self.recognise(&applicant),
         };
-        if let Some(name) = known {
-            self.check_takeover(&name, &applicant)?;
-            self.edit_node(&name, |record| (record.key, record.booted) = (applicant.key, None));
-            self.observe(&name, applicant.measured);
-            let message = format!("{name} enrolled again with a new key, by {pass}");
-            self.record(Event::new("node.reenrolled", message).on(&[&name]));
-            return Ok(name);
+        let name = known.clone().or(wanted.cloned());
+        let name = name.unwrap_or_else(|| self.choose_name(&applicant.measured));
+        let bounds = self.tables.tokens[token].bounds.clone();
+        self.check_bounds(&bounds, &name)?;
+        if known.is_some() {
+            return self.take_over_by_token(name, applicant, token);
         }
         if self.inventory.len() >= MAX_NODES {
             return Err(Error::Denied(format!("there are {MAX_NODES} nodes already")));
         }
-        let name = wanted.unwrap_or_else(|| self.choose_name(&applicant.measured));
-        let message =
-            format!("{name} enrolled by {pass}: {}", applicant.measured.hardware.summary());
+        let is_new_name = self.expected_tpm(&name).is_none();
+        if let Some(owner) = self.owner_of_tpm(&applicant).filter(|_| is_new_name) {
+            return Err(Error::Exists(format!(
+                "this machine is {owner} by its TPM: keep that name, or `muster node remove {owner}` first"
+            )));
+        }
+        let proof = self.proof_of(&name, &applicant, Demand::Tpm, Proof::Token)?;
+        let doubt = Self::doubt_about(&applicant, proof);
+        let waits = doubt.map(|why| format!(", and waits for `muster node approve`, as {why}"));
+        let message = format!(
+            "{name} enrolled by token {token}{}: {}",
+            waits.unwrap_or_default(),
+            applicant.measured.hardware.summary()
+        );
         let record = NodeRecord {
             key: applicant.key,
-            admitted: true,
+            project: bounds.project,
+            admitted: doubt.is_none(),
             enrolled: clock::now(),
             peer: Some(applicant.peer),
             ..NodeRecord::default()
         };
         self.add_node(&name, record, applicant.measured);
+        self.note_proof(&name, applicant.tpm, proof);
         self.record(Event::new("node.enrolled", message).on(&[&name]));
+        Ok(name)
+    }
+
+    fn check_bounds(&self, bounds: &TokenBounds, name: &NodeName) -> Result<()> {
+        let node = self.inventory.get(name);
+        let declared = self.intent.resources.machines.get(&**name);
+        let labels = node.map(|node| node.labels.clone());
+        let labels = labels.or(declared.map(|machine| machine.node_labels())).unwrap_or_default();
+        let is_named = |list: &String| {
+            let names = muster_hostlist::expand(list).unwrap_or_default();
+            names.iter().any(|listed| listed.eq_ignore_ascii_case(name))
+        };
+        let why = if !bounds.names.iter().all(is_named) {
+            "has another name: give the agent --name"
+        } else if bounds.labels.iter().any(|(key, value)| labels.get(key) != Some(value)) {
+            "is not declared with those labels"
+        } else if bounds.project.is_some() && node.is_some_and(|it| it.project != bounds.project) {
+            "is a node that is not kept for that project"
+        } else {
+            return Ok(());
+        };
+        let bounds = bounds.describe().unwrap_or_default();
+        Err(Error::Denied(format!("the join token is only for {bounds:.300}, and {name} {why}")))
+    }
+
+    fn take_over_by_token(
+        &mut self,
+        name: NodeName,
+        applicant: Applicant,
+        token: &str,
+    ) -> Result<NodeName> {
+        let proof = self.check_takeover(&name, &applicant)?;
+        self.edit_node(&name, |record| (record.key, record.booted) = (applicant.key, None));
+        self.note_proof(&name, applicant.tpm, proof);
+        self.observe(&name, applicant.measured);
+        let message = format!("{name} enrolled again with a new key, by token {token}");
+        self.record(Event::new("node.reenrolled", message).on(&[&name]));
         Ok(name)
     }
 
@@ -166,13 +267,18 @@ impl State {
         sharing.filter(|names| names.len() <= MOST_SHARING).flatten().find(is_it).cloned()
     }
 
-    fn check_takeover(&self, name: &NodeName, applicant: &Applicant) -> Result<()> {
-        let record = &self.tables.nodes[&**name];
+    fn check_takeover(&mut self, name: &NodeName, applicant: &Applicant) -> Result<Proof> {
         let advice = format!("use another --name, or `muster node remove {name}` first");
-        if !record.identifiers.has_anything_of(&applicant.measured.identifiers) {
+        let identifiers = &self.tables.nodes[&**name].identifiers;
+        if !identifiers.has_anything_of(&applicant.measured.identifiers)
+            && self.owner_of_tpm(applicant) != Some(name)
+        {
             return Err(Error::Exists(format!("another machine is called {name}: {advice}")));
         }
-        if ![record.peer, self.inventory[name].address].contains(&Some(applicant.peer)) {
+        let proof = self.proof_of(name, applicant, Demand::Tpm, Proof::Token)?;
+        let record = &self.tables.nodes[&**name];
+        let addresses = [record.peer, self.inventory[name].address];
+        if proof != Proof::Tpm && !addresses.contains(&Some(applicant.peer)) {
             let peer = applicant.peer;
             return Err(Error::Exists(format!("{name} is known, but not at {peer}: {advice}")));
         }
@@ -185,7 +291,7 @@ impl State {
             let why = format!("the control plane has just started, and {name} may yet reconnect");
             return Err(Error::Unavailable(why));
         }
-        Ok(())
+        Ok(proof)
     }
 
     /// Its host name if that is a real and free one, else `<kind>-NNNN`.

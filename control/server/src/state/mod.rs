@@ -14,6 +14,7 @@ mod journal;
 mod machines;
 pub mod nodes;
 pub mod orphans;
+mod pins;
 mod power;
 pub mod publish;
 pub mod quarantine;

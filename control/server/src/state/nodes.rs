@@ -5,8 +5,9 @@ use std::{collections::BTreeMap, net::IpAddr, sync::Arc, thread};
 use anyhow::Context;
 use muster_model::{
     conditions::Condition,
+    identity::{Pin, Proof},
     inventory::{self, Host},
-    names::{Labels, NodeName},
+    names::{Labels, Name, NodeName},
     units::Timestamp,
 };
 
@@ -26,6 +27,11 @@ const HISTORY_KEPT: usize = 100;
 pub struct NodeRecord {
     /// The SHA-256 of its public key, which is what the node is.
     pub key: String,
+    /// Why that key was believed. Format 1 did not say.
+    pub proof: Option<Proof>,
+    pub pin: Option<Pin>,
+    /// Its join token keeps it for this project's clusters.
+    pub project: Option<Name>,
     pub admitted: bool,
     pub enrolled: Timestamp,
     pub identifiers: Identifiers,
@@ -147,6 +153,7 @@ impl State {
         }
         node.boot_id = record.boot_id.clone();
         node.reboot = record.reboot.clone();
+        node.project = record.project.clone();
         node.rooted = record.rooted.clone();
         let warning = record.rooted.as_ref().and_then(|rooted| rooted.warning(node));
         node.conditions.extend(warning);

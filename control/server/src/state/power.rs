@@ -1,13 +1,13 @@
 //! Hands the planner's power orders to the executor, and notes what comes of them and of an admin's.
 
 use muster_model::names::NodeName;
-use muster_plan::{Need, PowerOrder, PowerOutcome};
+use muster_plan::{Need, NoRestart, PowerOrder, PowerOutcome};
 use muster_proto::v1::Reboot;
 
 use super::{State, events::Event, sessions::Request};
 use crate::{
     clock,
-    drivers::bmc::{Action, Fault, Outcome, PowerError, Target, Warning},
+    drivers::bmc::{Action, Fault, Outcome, Power, PowerError, Target, Warning},
     error::{Error, Result},
 };
 
@@ -15,6 +15,37 @@ impl State {
     /// An admin powered it off, so Muster does not start it.
     pub fn is_held_off(&self, name: &NodeName) -> bool {
         self.tables.held_off.contains_key(&**name)
+    }
+
+    fn check_not_held_off(&self, name: &NodeName) -> Result<()> {
+        match self.is_held_off(name) {
+            true => {
+                Err(Error::Conflict(format!("{name} is held off; `muster power on` ends that")))
+            }
+            false => Ok(()),
+        }
+    }
+
+    /// Whether to go on with [`PowerOrder::CycleIfOn`], now that the BMC has answered.
+    pub fn confirm_restart(&mut self, name: &NodeName, found: Result<Outcome, PowerError>) -> bool {
+        if !self.plan.boots.awaits_restart(name) || self.sessions.contains_key(name) {
+            return false;
+        }
+        let why = match (found, self.check_not_held_off(name)) {
+            (Ok(found), _) if found.power == Power::Off => NoRestart::IsOff,
+            (Ok(_), Ok(())) => {
+                let message = format!("{name} is cycled, as Muster did not order its boot");
+                self.record(Event::new("boot.cycled", message).on(&[name]));
+                return true;
+            }
+            (Ok(_), Err(held)) => NoRestart::Failed(held.to_string()),
+            (Err(error), _) if error.fault.may_lock_account() => {
+                NoRestart::LoginRefused(without_name(name, &error))
+            }
+            (Err(error), _) => NoRestart::Failed(without_name(name, &error)),
+        };
+        self.boots_mut().note_no_restart(name, why, clock::now());
+        false
     }
 
     pub fn end_hold_off(&mut self, name: &NodeName) {
@@ -41,11 +72,10 @@ impl State {
         self.plan_now();
         let mut orders = Vec::new();
         for (name, order) in self.plan.boots.take_orders() {
-            let target = match self.is_held_off(&name) {
-                true => {
-                    Err(Error::Conflict(format!("{name} is held off; `muster power on` ends that")))
-                }
-                false => self.bmc_of(&name),
+            let target = match order {
+                // One that is held off is still asked, to tell whether a stranger boots as it.
+                PowerOrder::CycleIfOn => self.bmc_of(&name),
+                _ => self.check_not_held_off(&name).and_then(|()| self.bmc_of(&name)),
             };
             if matches!(order, PowerOrder::On { .. }) {
                 self.power_targets.insert(name.clone(), target.clone().ok());
@@ -53,6 +83,10 @@ impl State {
             match (target, order) {
                 (Ok(target), _) => orders.push((target, order)),
                 (Err(error), PowerOrder::Cycle) => self.boots_mut().note_obstacle(&name, error),
+                (Err(error), PowerOrder::CycleIfOn) => {
+                    let why = NoRestart::Failed(without_name(&name, &error));
+                    self.boots_mut().note_no_restart(&name, why, clock::now());
+                }
                 (Err(error), PowerOrder::CycleToMend { .. }) => {
                     self.boots_mut().note_failed_cycle(&name, without_name(&name, &error));
                 }
@@ -140,6 +174,7 @@ impl State {
         match problem {
             // Its stream would look alive for another minute, and keep it from a new ticket.
             None => {
+                self.boots_mut().note_switched(name);
                 self.expect_absence(name);
                 self.end_session(name);
                 self.note_power_was_cut(name);

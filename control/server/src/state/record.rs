@@ -145,6 +145,9 @@ impl Stored for node::Node {
     fn store(record: &NodeRecord, lists: &mut Lists) -> Self {
         let NodeRecord {
             key,
+            proof,
+            pin,
+            project,
             admitted,
             enrolled,
             peer,
@@ -169,6 +172,9 @@ impl Stored for node::Node {
         } = record.clone();
         Self {
             key,
+            proof: Stored::store(&proof, lists),
+            pin: Stored::store(&pin, lists),
+            project,
             admitted,
             enrolled,
             peer,
@@ -195,6 +201,9 @@ impl Stored for node::Node {
         let node::Identifiers { macs, uuid, serial, board_serial } = self.identifiers;
         Ok(NodeRecord {
             key: self.key,
+            proof: self.proof.load(lists)?,
+            pin: self.pin.load(lists)?,
+            project: self.project,
             admitted: self.admitted,
             enrolled: self.enrolled,
             peer: self.peer,

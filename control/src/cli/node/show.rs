@@ -115,6 +115,7 @@ fn describe(detail: &NodeDetail) -> String {
     let gpus = nvml.map_or(&[][..], |nvml| &nvml.gpus);
     let cliques = gpus.iter().filter_map(|gpu| gpu.clique.as_ref());
     let cliques = cliques.map(|clique| format!("{}.{}", clique.cluster_uuid, clique.id));
+    let identity = detail.identity.clone().unwrap_or_default();
     sheet([
         ("Name", one(node.name.clone())),
         ("State", one(node.state.clone())),
@@ -138,6 +139,9 @@ fn describe(detail: &NodeDetail) -> String {
         ("Labels", one(labels.join(", "))),
         ("Agent", one(detail.agent_version.clone())),
         ("Enrolled", one(detail.enrolled.clone())),
+        ("Proved by", one(identity.summary)),
+        ("TPM key", Vec::from_iter(identity.tpm_key)),
+        ("Kept for", Vec::from_iter(identity.project)),
         ("Conditions", conditions.collect()),
         ("Drift", drift.collect()),
         ("History", detail.history.iter().map(|it| format!("{} {}", it.at, it.change)).collect()),

@@ -46,6 +46,8 @@ pub struct Fleet {
     servers: Vec<String>,
     token: Credential,
     pub nodes: Vec<Node>,
+    /// Of the machines that boot next, if they are to look for a TPM.
+    pub root: Option<std::path::PathBuf>,
     sessions: JoinSet<Refusal>,
 }
 
@@ -90,7 +92,13 @@ impl Fleet {
     pub fn new(servers: Vec<String>, token: &str) -> Result<Self> {
         let (_, most_files) = getrlimit(Resource::RLIMIT_NOFILE)?;
         setrlimit(Resource::RLIMIT_NOFILE, most_files, most_files)?;
-        Ok(Self { servers, token: token.parse()?, nodes: Vec::new(), sessions: JoinSet::new() })
+        Ok(Self {
+            servers,
+            token: token.parse()?,
+            nodes: Vec::new(),
+            root: None,
+            sessions: JoinSet::new(),
+        })
     }
 
     /// Powers on `count` machines at once, named `prefix` and a number.
@@ -112,7 +120,10 @@ impl Fleet {
         name: String,
         number: usize,
     ) -> Result<(Node, impl Future<Output = Refusal> + use<>)> {
-        let identity = Identity::in_memory()?;
+        let mut identity = Identity::in_memory()?;
+        if let Some(root) = &self.root {
+            identity = identity.with_tpm_of(root);
+        }
         let (link, applier, remote) = links::connect();
         let node = Node {
             name: name.clone(),

@@ -6,6 +6,7 @@ mod gpus;
 mod ports;
 mod presets;
 mod root;
+mod tpm;
 mod tree;
 
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -14,6 +15,7 @@ pub use gpus::GpuModel;
 pub use mock_nvml;
 use muster_proto::v1::Dmi;
 pub use root::{Device, Root};
+pub use tpm::{PluggedTpm, Tpm, TpmMaker};
 
 #[derive(Clone, Debug)]
 pub struct Machine {

@@ -23,7 +23,10 @@ impl History {
                     if choice < 8 { site.run_executor() } else { site.carry_out_orders() };
                 self.count("reboots and power-ons", taken_down > 0);
             }
-            16..28 => site.boot_all(),
+            16..27 => site.boot_all(),
+            // A stranger boots with its MAC.
+            27 if machine.power == Power::Off => site.refuse_ticket(node),
+            27 => site.boot_all(),
             28..31 => site.now = site.now.plus_seconds(101),
             31..33 => site.go_down(node, Power::Off),
             33..35 => site.go_down(node, Power::Booting),

@@ -51,6 +51,9 @@ impl History {
                 .filter(|node| !node.starts_with("vm"))
                 .for_each(|node| site.make_diskless(node));
         }
+        if seed % 3 == 0 {
+            site.machines.values_mut().for_each(|machine| machine.lacks_tpm = true);
+        }
         if seed % 5 == 2 {
             site.apply(&[RAILS]).unwrap();
         }

@@ -136,6 +136,7 @@ fn about(
     machine: Option<&DeclaredMachine>,
 ) -> Markup {
     let dmi = facts.dmi.clone().unwrap_or_default();
+    let identity = detail.identity.clone().unwrap_or_default();
     let driver = facts.nvml.as_ref().map_or("", |nvml| &nvml.driver_version);
     parts::card(
         "Details",
@@ -160,6 +161,9 @@ fn about(
                 (parts::fact("Slurm", &facts.slurm_version))
                 (parts::fact("Agent", &detail.agent_version))
                 (parts::fact("Enrolled", html! { (parts::time(&detail.enrolled)) " UTC" }))
+                (parts::fact("Proved by", parts::sentence(&identity.summary)))
+                (parts::fact("TPM key", identity.tpm_key.unwrap_or_default()))
+                (parts::fact("Kept for", identity.project.unwrap_or_default()))
                 (parts::fact("Labels", parts::labels(&node.labels)))
             }
         },

@@ -34,6 +34,9 @@ pub struct Image {
     /// The first release did not record it.
     #[serde(default)]
     pub gpu_driver: GpuDriver,
+    /// The first release's agent cannot.
+    #[serde(default)]
+    pub proves_tpm: bool,
 }
 
 impl Image {
@@ -41,6 +44,7 @@ impl Image {
         ImageContents {
             slurm: self.slurm_version.parse().ok(),
             gpu_driver: self.gpu_driver.clone(),
+            proves_tpm: self.proves_tpm,
         }
     }
 }
@@ -182,6 +186,7 @@ impl Store {
             size_bytes,
             kernel_args: kernel_args.to_vec(),
             gpu_driver,
+            proves_tpm: true,
         };
         fs::write(draft.path().join(MANIFEST), serde_json::to_vec_pretty(&manifest)?)?;
         for file in fs::read_dir(&draft)? {

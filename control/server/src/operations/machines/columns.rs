@@ -19,6 +19,7 @@ pub enum Column {
     Certificate,
     System,
     Console,
+    TpmKey,
 }
 
 /// What vendors call their BMCs.
@@ -65,6 +66,9 @@ impl Column {
             (_, "ciphersuite" | "cipher") => Self::CipherSuite,
             (_, "bootmode") => Self::BootMode,
             (false, "console" | "serialconsole") => Self::Console,
+            (false, "tpmkey" | "tpmek" | "ek" | "ekhash" | "ekpubhash" | "endorsementkey") => {
+                Self::TpmKey
+            }
             (_, "certificatesha256" | "fingerprint") => Self::Certificate,
             (true, "system") => Self::System,
             (true, "" | "address" | "addr" | "ip" | "ipaddress" | "host" | "url") => {
@@ -111,6 +115,7 @@ impl Column {
             Self::Certificate => "certificate_sha256",
             Self::System => "bmc_system",
             Self::Console => "console",
+            Self::TpmKey => "tpm_key",
         }
     }
 }

@@ -109,6 +109,9 @@ fn keep_unlisted(new: &mut Machine, old: &Machine, columns: &[Column]) {
     if !columns.contains(&Column::Console) {
         new.console = old.console;
     }
+    if !columns.contains(&Column::TpmKey) {
+        new.tpm_key.clone_from(&old.tpm_key);
+    }
     if !columns.contains(&Column::BmcAddress) {
         new.bmc.clone_from(&old.bmc);
     }

@@ -50,6 +50,7 @@ impl Row<'_> {
             labels: self.optional(Column::Labels, parse_labels)?.unwrap_or_default(),
             bmc,
             console: self.optional(Column::Console, str::parse)?,
+            tpm_key: self.optional(Column::TpmKey, str::parse)?,
         };
         Ok(Entry { machine, password: password.map(Password::new) })
     }

@@ -1,6 +1,6 @@
 //! The model's enums as those of the API.
 
-use muster_model::{cluster_state, conditions, status};
+use muster_model::{cluster_state, conditions, identity, status};
 use muster_proto::v1;
 
 pub trait OnWire {
@@ -34,6 +34,7 @@ same_variants! {
     }
     status::MachineState => v1::MachineState { New Booting Failed Connected Offline HeldOff }
     status::BootState => v1::BootState { Booting Failed Up Offline }
+    identity::Proof => v1::IdentityProof { Tpm OrderedBoot ApprovedBoot Identifiers Token NodeKey }
     conditions::Severity => v1::ConditionSeverity { Warning NotReady Fault }
     cluster_state::ClusterState => v1::ClusterState {
         Waiting Starting Ready Degraded Down Updating Failed Deleting Ahead Orphaned

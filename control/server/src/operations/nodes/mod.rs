@@ -1,6 +1,7 @@
 //! What an admin can do to nodes.
 
 mod drain;
+mod identity;
 pub mod kinds;
 mod reboot;
 mod resume;
@@ -9,7 +10,7 @@ mod view;
 use indexmap::IndexMap;
 use muster_hostlist::fold;
 use muster_model::{
-    names::{Name, NodeName},
+    names::{Labels, Name, NodeName},
     resources::Role,
 };
 use muster_proto::v1::*;
@@ -103,17 +104,22 @@ pub fn accept(state: &mut State, caller: &Caller, request: AcceptNodesRequest) -
     record(state, caller, "node.accepted", &nodes, &message)
 }
 
-pub fn label(state: &mut State, caller: &Caller, request: LabelNodesRequest) -> Result<Done> {
-    let nodes = state.nodes_named(&request.nodes)?;
+pub(super) fn check_labels(labels: &Labels) -> Result<()> {
+    if labels.len() > MAX_LABELS {
+        return Err(Error::Invalid(format!("give at most {MAX_LABELS} labels")));
+    }
     let is_bad = |(key, value): &(&String, &String)| {
         key.is_empty() || !is_plain(key, MAX_LABEL_CHARS) || !is_plain(value, MAX_LABEL_CHARS)
     };
-    if let Some((key, _)) = request.set.iter().find(is_bad) {
-        let rule = format!(
-            "give a key and a value, each one line of at most {MAX_LABEL_CHARS} characters"
-        );
-        return Err(Error::Invalid(format!("label {key:?}: {rule}")));
-    }
+    let Some((key, _)) = labels.iter().find(is_bad) else { return Ok(()) };
+    let rule =
+        format!("give a key and a value, each one line of at most {MAX_LABEL_CHARS} characters");
+    Err(Error::Invalid(format!("label {key:?}: {rule}")))
+}
+
+pub fn label(state: &mut State, caller: &Caller, request: LabelNodesRequest) -> Result<Done> {
+    let nodes = state.nodes_named(&request.nodes)?;
+    check_labels(&request.set)?;
     for name in &nodes {
         let old = state.node_records()[&**name].labels.keys();
         let kept =

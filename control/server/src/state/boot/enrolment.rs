@@ -1,12 +1,13 @@
 //! What a machine boots, whether it gets a ticket, and which node the ticket makes it.
 //!
-//! A ticket is tied to one MAC and one address, and opens only the record that owns that MAC,
-//! whatever else the caller's facts claim.
+//! A ticket is tied to one MAC and one address, and opens only the record that owns that MAC, or
+//! else the caller's TPM, whatever else the caller's facts claim.
 
 use std::net::{IpAddr, Ipv4Addr};
 
 use muster_model::{
     boot::{Booted, ImageRef, Provisioning, Reenrollment},
+    identity::Proof,
     machine::Mac,
     names::NodeName,
 };
@@ -18,7 +19,7 @@ use super::tickets::Ticket;
 use crate::{
     clock,
     error::{Error, Result},
-    state::{State, events::Event, identity::Applicant, nodes::NodeRecord},
+    state::{State, events::Event, identity::Applicant, nodes::NodeRecord, pins::Demand},
 };
 
 /// Anyone on the subnet can make these.
@@ -42,14 +43,29 @@ impl State {
 
     /// `None` sends a node that joined by token on to its own disk.
     pub(crate) fn choose_image(&mut self, mac: Mac) -> Result<Option<ImageRef>> {
-        let default = self.network()?.image.clone();
-        let Some(name) = self.owner_of(mac) else { return Ok(Some(default)) };
+        let Some(name) = self.owner_of(mac) else {
+            return Ok(Some(self.network()?.image.clone()));
+        };
         if self.has_own_disk(&name) {
             return Ok(None);
         }
         self.note_stage(&name, Stage::Ipxe);
-        let image = image_for(self.world(&self.intent), &self.plan, &self.outlook, &name);
-        Ok(Some(image.cloned().unwrap_or(default)))
+        Ok(Some(self.image_of(&name)?.clone()))
+    }
+
+    fn image_of(&self, name: &NodeName) -> Result<&ImageRef> {
+        let image = image_for(self.world(&self.intent), &self.plan, &self.outlook, name);
+        Ok(image.unwrap_or(&self.network()?.image))
+    }
+
+    /// A pinned TPM is not asked for in an image of the first release. Only Muster's own choice of
+    /// such an image counts, so no caller can bring that about.
+    fn demand_on(&self, name: &NodeName, image: &ImageRef) -> Demand {
+        let is_old = self.boot_service.images.get(image).is_some_and(|it| !it.proves_tpm);
+        match is_old && self.image_of(name) == Ok(image) && self.declared_tpm(name).is_none() {
+            true => Demand::NoOtherTpm,
+            false => Demand::Tpm,
+        }
     }
 
     fn has_own_disk(&self, name: &NodeName) -> bool {
@@ -73,9 +89,7 @@ impl State {
     ) -> Result<String> {
         self.network()?;
         if let Some(name) = self.owner_of(mac) {
-            self.note_stage(&name, Stage::Ipxe);
-            self.check_claim(&name, mac)
-                .inspect_err(|why| self.boots_mut().note_obstacle(&name, why))?;
+            self.check_caller(&name, mac, peer, &image)?;
             self.note_stage(&name, Stage::Image);
         }
         let token = Credential::generate(Kind::JoinToken, &self.ca_fingerprint).expose();
@@ -86,8 +100,39 @@ impl State {
         }
     }
 
-    /// Whether a freshly booted machine may become `name`. Asked for the ticket, and at its use.
-    fn check_claim(&self, name: &NodeName, mac: Mac) -> Result<()> {
+    /// A ticket opens nothing without the TPM that is expected, so then anyone may have one.
+    fn check_caller(
+        &mut self,
+        name: &NodeName,
+        mac: Mac,
+        peer: Ipv4Addr,
+        image: &ImageRef,
+    ) -> Result<()> {
+        let will_show_tpm =
+            self.expected_tpm(name).is_some() && self.demand_on(name, image) == Demand::Tpm;
+        let proof = if will_show_tpm { Ok(Proof::Tpm) } else { self.proof_without_tpm(name) };
+        if proof.is_err() && self.plan.boots.is_switching(name) {
+            return Err(Error::Unavailable(format!("the BMC of {name} has yet to start it")));
+        }
+        self.note_stage(name, Stage::Ipxe);
+        self.check_vacant(name, mac)
+            .inspect_err(|why| self.boots_mut().note_obstacle(name, why))?;
+        let Err(why) = proof else { return Ok(()) };
+        if self.plan.boots.is_found_off(name) {
+            self.tickets.contest(name);
+            let what =
+                format!("a machine at {peer} boots as {name}, whose BMC says that it is off");
+            self.alert_of_impostor(name, &what);
+        }
+        match self.tickets.is_contested(name) {
+            true => self.boots_mut().note_obstacle(name, &why),
+            false => self.boots_mut().note_unordered(name, &why, clock::now()),
+        }
+        Err(why)
+    }
+
+    /// Whether any freshly booted machine may become `name`. Asked for the ticket, and at its use.
+    fn check_vacant(&self, name: &NodeName, mac: Mac) -> Result<()> {
         if self.nodes_with_mac(mac).chain([name]).any(|it| self.sessions.contains_key(it)) {
             return Err(Error::Denied(format!("the node that has {mac} is still connected")));
         }
@@ -100,13 +145,22 @@ impl State {
             let why = format!("the control plane has just started, and {name} may yet reconnect");
             return Err(Error::Unavailable(why));
         }
-        let is_strict = self.network()?.reenrollment == Reenrollment::Strict;
-        let is_expected =
-            self.plan.boots.is_ordered(name) || self.tickets.is_approved(name, clock::now());
-        if is_strict && !is_expected {
-            return Err(needs_approval(name, "Muster did not order this boot"));
-        }
         Ok(())
+    }
+
+    fn proof_without_tpm(&self, name: &NodeName) -> Result<Proof> {
+        let is_automatic = self.network()?.reenrollment == Reenrollment::Automatic;
+        if self.tickets.is_approved(name, clock::now()) {
+            Ok(Proof::ApprovedBoot)
+        } else if self.tickets.is_contested(name) {
+            Err(needs_approval(name, "another machine has booted as this one while it was off"))
+        } else if self.plan.boots.is_ordered(name) {
+            Ok(Proof::OrderedBoot)
+        } else if is_automatic {
+            Ok(Proof::Identifiers)
+        } else {
+            Err(needs_approval(name, "Muster did not order this boot"))
+        }
     }
 
     pub fn is_ticket(&self, token: &str) -> bool {
@@ -121,30 +175,42 @@ impl State {
         if applicant.peer != IpAddr::from(peer) || !has_port {
             return Err(Error::Denied("the boot ticket was made for another machine".into()));
         }
-        let (mac, owner) = (boot.mac, self.owner_of(boot.mac));
-        if let Some(name) = &owner {
-            (self.check_claim(name, mac).and_then(|()| self.check_identifiers(name, &applicant)))
-                .inspect_err(|why| self.boots_mut().note_obstacle(name, why))?;
-        }
+        let (mac, tpm) = (boot.mac, applicant.tpm.clone());
+        let owner = self.owner_of(mac).or_else(|| self.owner_of_tpm(&applicant).cloned());
+        let proof = match &owner {
+            Some(name) => (self.check_claim(name, &boot, &applicant))
+                .inspect_err(|why| self.boots_mut().note_obstacle(name, why))?,
+            None => Proof::Identifiers,
+        };
         let name = match owner {
             Some(name) if self.inventory.contains_key(&name) => {
                 self.take_over(name, boot, applicant)
             }
-            declared => self.add_booted(declared, boot, applicant)?,
+            declared => self.add_booted(declared, boot, applicant, proof)?,
         };
+        self.note_proof(&name, tpm, proof);
         self.tickets.void_ticket(mac);
-        self.tickets.spend_approval(&name);
         self.boots_mut().note_stage(&name, Stage::Enrolled);
         Ok(name)
     }
 
-    fn check_identifiers(&self, name: &NodeName, applicant: &Applicant) -> Result<()> {
-        let Some(record) = self.tables.nodes.get(&**name) else { return Ok(()) };
+    fn check_claim(
+        &mut self,
+        name: &NodeName,
+        boot: &Booted,
+        applicant: &Applicant,
+    ) -> Result<Proof> {
+        let is_proved = self.check_tpm(name, applicant, self.demand_on(name, &boot.image))?;
+        self.check_vacant(name, boot.mac)?;
+        if is_proved {
+            return Ok(Proof::Tpm);
+        }
+        let proof = self.proof_without_tpm(name)?;
+        let record = self.tables.nodes.get(&**name);
         let identifiers = &applicant.measured.identifiers;
-        match record.identifiers.is_same_machine(identifiers)
-            || self.tickets.is_approved(name, clock::now())
-        {
-            true => Ok(()),
+        let is_same = record.is_none_or(|record| record.identifiers.is_same_machine(identifiers));
+        match is_same || proof == Proof::ApprovedBoot {
+            true => Ok(proof),
             false => Err(needs_approval(
                 name,
                 "its serial number, its mainboard or most of its NICs have changed",
@@ -172,8 +238,10 @@ impl State {
         declared: Option<NodeName>,
         boot: Booted,
         applicant: Applicant,
+        proof: Proof,
     ) -> Result<NodeName> {
-        let admitted = declared.is_some() || self.network()?.open_admission;
+        let doubt = Self::doubt_about(&applicant, proof);
+        let admitted = (declared.is_some() || self.network()?.open_admission) && doubt.is_none();
         let pending = || self.inventory.values().filter(|node| !node.admitted).count();
         if !admitted && pending() >= MAX_PENDING_NODES {
             return Err(Error::Denied(format!("{MAX_PENDING_NODES} nodes await approval already")));
@@ -181,10 +249,11 @@ impl State {
         let Applicant { key, measured, peer, .. } = applicant;
         let name = declared.unwrap_or_else(|| self.choose_name(&measured));
         let message = format!(
-            "{name} booted {} from {} and {}: {}",
+            "{name} booted {} from {} and {}{}: {}",
             boot.image,
             boot.mac,
             if admitted { "enrolled" } else { "waits for `muster node approve`" },
+            doubt.map(|why| format!(", as {why}")).unwrap_or_default(),
             measured.hardware.summary()
         );
         let (enrolled, peer, booted) = (clock::now(), Some(peer), Some(boot));

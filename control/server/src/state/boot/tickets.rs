@@ -1,7 +1,10 @@
-//! Boot tickets, and the boots that an admin has approved. None of it is stored: after a restart, a
-//! machine asks for a new ticket.
+//! Boot tickets, the boots that an admin has approved, and the machines that others have posed as.
+//! None of it is stored: after a restart, a machine asks for a new ticket.
 
-use std::{collections::HashMap, net::Ipv4Addr};
+use std::{
+    collections::{HashMap, HashSet},
+    net::Ipv4Addr,
+};
 
 use muster_model::{boot::Booted, machine::Mac, names::NodeName, units::Timestamp};
 use muster_proto::digest;
@@ -10,10 +13,16 @@ use muster_proto::digest;
 const TICKET_SECONDS: u64 = 900;
 const MAX_TICKETS: usize = 100_000;
 const APPROVAL_SECONDS: u64 = 3600;
+/// A caller that is refused asks again every few seconds.
+const IMPOSTOR_PAUSE_SECONDS: u64 = 600;
 
 #[derive(Default)]
 pub struct Tickets {
     approvals: HashMap<NodeName, Timestamp>,
+    /// Until when no more is said of each machine's impostors.
+    impostors: HashMap<NodeName, Timestamp>,
+    /// Someone has booted as these while they were off, and would take an ordered boot's ticket.
+    contested: HashSet<NodeName>,
     /// By the digest of the whole token.
     tickets: HashMap<String, Ticket>,
     ticket_of: HashMap<Mac, String>,
@@ -36,6 +45,23 @@ impl Tickets {
 
     pub(crate) fn spend_approval(&mut self, name: &NodeName) {
         self.approvals.remove(name);
+        self.contested.remove(name);
+    }
+
+    pub(crate) fn contest(&mut self, name: &NodeName) {
+        self.contested.insert(name.clone());
+    }
+
+    pub(crate) fn is_contested(&self, name: &NodeName) -> bool {
+        self.contested.contains(name)
+    }
+
+    pub(crate) fn is_new_impostor(&mut self, name: &NodeName, now: Timestamp) -> bool {
+        let is_new = self.impostors.get(name).is_none_or(|until| now >= *until);
+        if is_new {
+            self.impostors.insert(name.clone(), now.plus_seconds(IMPOSTOR_PAUSE_SECONDS));
+        }
+        is_new
     }
 
     /// Voids the port's earlier ticket. Returns false if too many are out.
@@ -59,6 +85,7 @@ impl Tickets {
 
     pub(crate) fn forget_expired(&mut self, now: Timestamp) {
         self.approvals.retain(|_, until| now < *until);
+        self.impostors.retain(|_, until| now < *until);
         self.tickets.retain(|_, ticket| ticket.is_fresh(now));
         self.ticket_of.retain(|_, digest| self.tickets.contains_key(digest));
     }

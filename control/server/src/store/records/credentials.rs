@@ -1,6 +1,9 @@
 //! Tokens, keys and secrets. The state holds them as they are stored.
 
-use muster_model::{names::Name, units::Timestamp};
+use muster_model::{
+    names::{Labels, Name},
+    units::Timestamp,
+};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -17,6 +20,17 @@ pub struct JoinToken {
     pub used: u32,
     pub revoked: bool,
     pub created_by: String,
+    #[serde(default)]
+    pub bounds: TokenBounds,
+}
+
+/// Which nodes a join token may admit or take over.
+#[derive(Clone, Default, Serialize, Deserialize, JsonSchema)]
+pub struct TokenBounds {
+    /// A hostlist.
+    pub names: Option<String>,
+    pub labels: Labels,
+    pub project: Option<Name>,
 }
 
 #[derive(Clone, Serialize, Deserialize, JsonSchema)]

@@ -124,6 +124,7 @@ stored_as_is!((), bool, i16, u16, u32, u64, f64, [u32; 2], String, IpAddr, Ipv4A
 // Checked text and units.
 stored_as_is!(
     boot::ImageRef,
+    machine::Fingerprint,
     machine::Mac,
     machine::NfsExport,
     names::Feature,

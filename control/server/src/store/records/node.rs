@@ -5,8 +5,8 @@ use std::{collections::BTreeSet, net::IpAddr};
 use anyhow::Result;
 use muster_model::{
     boot::{self, ImageRef},
-    conditions, inventory,
-    machine::Mac,
+    conditions, identity, inventory,
+    machine::{Fingerprint, Mac},
     names::{Labels, Name, NodeName, PlainPath, UserName},
     units::Timestamp,
 };
@@ -19,6 +19,9 @@ use super::{Stored, lists::Lists, stored, stored_enum};
 #[serde(deny_unknown_fields)]
 pub struct Node {
     pub key: String,
+    pub proof: Option<Proof>,
+    pub pin: Option<Pin>,
+    pub project: Option<Name>,
     pub admitted: bool,
     pub enrolled: Timestamp,
     pub identifiers: Identifiers,
@@ -93,6 +96,17 @@ stored! {
         disks: BTreeSet<String>,
     }
 
+    struct Pin for identity::Pin {
+        tpm: Tpm,
+        at: Timestamp,
+        by: Proof,
+    }
+
+    struct Tpm for identity::Tpm {
+        key: Fingerprint,
+        maker: Option<String>,
+    }
+
     struct Booted for boot::Booted {
         mac: Mac,
         image: ImageRef,
@@ -111,6 +125,17 @@ stored! {
     struct Xid for conditions::Xid {
         code: u32,
         at: Timestamp,
+    }
+}
+
+stored_enum! {
+    enum Proof for identity::Proof {
+        Tpm,
+        OrderedBoot,
+        ApprovedBoot,
+        Identifiers,
+        Token,
+        NodeKey,
     }
 }
 

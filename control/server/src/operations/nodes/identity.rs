@@ -1,0 +1,35 @@
+//! How a node proved itself, for people and programs.
+
+use muster_model::identity::{Pin, Proof};
+use muster_proto::v1::NodeIdentity;
+
+use super::kinds::OnWire;
+use crate::{clock::rfc3339, state::nodes::NodeRecord};
+
+pub(super) fn describe(record: &NodeRecord) -> NodeIdentity {
+    let pin = record.pin.as_ref();
+    let summary = match (record.proof, pin) {
+        (Some(Proof::Tpm), Some(pin)) => format!("its TPM, {}", origin(pin)),
+        (Some(Proof::Tpm), None) => "a TPM that is now another node's".to_owned(),
+        (Some(proof), Some(_)) => format!("{proof}; its image is too old to show its TPM"),
+        (Some(proof), None) => format!("{proof}; no TPM is pinned"),
+        (None, _) => "the key that it had before Muster recorded proofs".to_owned(),
+    };
+    NodeIdentity {
+        proof: record.proof.unwrap_or(Proof::NodeKey).on_wire(),
+        summary,
+        tpm_key: pin.map(|pin| pin.tpm.key.to_string()),
+        tpm_maker: pin.and_then(|pin| pin.tpm.maker.clone()),
+        pinned: pin.map(|pin| rfc3339(pin.at)),
+        project: record.project.as_ref().map(ToString::to_string),
+    }
+}
+
+fn origin(pin: &Pin) -> String {
+    let certified = pin.tpm.maker.as_ref().map(|maker| format!(", certified by {maker}"));
+    let certified = certified.unwrap_or_default();
+    match pin.by {
+        Proof::Tpm => format!("as declared{certified}"),
+        by => format!("first believed for {by}{certified}"),
+    }
+}
