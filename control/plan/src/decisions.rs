@@ -327,8 +327,6 @@ pub struct Requeue {
     pub is_due: bool,
     /// The head is told of it.
     pub is_watched: bool,
-    /// It is in the node's history.
-    pub is_noted: bool,
 }
 
 /// A Maintenance, as far as it concerns one cluster.

@@ -60,6 +60,8 @@ pub struct ClusterOutlook {
     pub(crate) upgrade_bar: Option<UpgradeBar>,
     /// Members that a repair or a first test keeps from jobs.
     pub(crate) held: BTreeMap<NodeName, (muster_model::status::HoldKind, String)>,
+    /// Those that this step has ordered, for their nodes' histories.
+    pub(crate) new_requeues: Vec<crate::Requeue>,
     /// Members that are proven to hold no job, and are to reboot.
     pub(crate) reboots: BTreeMap<NodeName, RebootPurpose>,
     /// Members whose new image was found to exist, and to suit the head and their GPUs.

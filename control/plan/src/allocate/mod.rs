@@ -188,7 +188,7 @@ impl ClusterPlan {
     }
 }
 
-fn cluster_mut<'a>(plan: &'a mut Plan, context: &Context) -> &'a mut ClusterPlan {
+pub(crate) fn cluster_mut<'a>(plan: &'a mut Plan, context: &Context) -> &'a mut ClusterPlan {
     plan.clusters.get_mut(context.name).expect("every deployment has a plan")
 }
 

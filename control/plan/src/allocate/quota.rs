@@ -13,11 +13,14 @@ use muster_model::{
 use super::matching;
 use crate::{Context, Member, Plan, World};
 
+/// A machine's cluster and its own name.
+type InCluster<'a> = (&'a Name, &'a NodeName);
+
 /// How many machines of a SKU the project's clusters hold, leaving and released ones too.
 pub fn machines_held(world: World, plan: &Plan, project: &Name, sku: &Name) -> usize {
     let Some(sku) = world.intent.resources.skus.get(&**sku) else { return 0 };
-    let members = members_of(world, plan, project).map(|(_, node)| node);
-    count(world, &sku.requires, members.chain(still_held(world, plan, project)))
+    let held = members_of(world, plan, project).chain(still_held(world, plan, project));
+    count(world, plan, &sku.requires, held)
 }
 
 /// The released machines that say they have not left yet, which a user's process can bring about.
@@ -26,39 +29,37 @@ fn still_held<'a>(
     world: World<'a>,
     plan: &'a Plan,
     project: &'a Name,
-) -> impl Iterator<Item = &'a NodeName> {
+) -> impl Iterator<Item = InCluster<'a>> {
     (plan.releasing.iter())
         .filter(move |(_, release)| release.project.as_ref() == Some(project))
-        .filter(move |(name, release)| {
-            !plan.clusters.get(&release.cluster).is_some_and(|it| it.is_swapped(name))
-        })
         .filter(move |(name, release)| {
             let held = world.nodes.get(*name).and_then(Node::held);
             held.is_some_and(|held| release.covers(held))
         })
-        .map(|(name, _)| name)
+        .map(|(name, release)| (&release.cluster, name))
 }
 
-/// Each as its cluster and its name.
 fn members_of<'a>(
     world: World<'a>,
     plan: &'a Plan,
     project: &'a Name,
-) -> impl Iterator<Item = (&'a Name, &'a NodeName)> {
+) -> impl Iterator<Item = InCluster<'a>> {
     (world.intent.deployments.iter())
         .filter(move |(_, deployment)| deployment.project() == Some(project))
         .filter_map(|(name, _)| plan.clusters.get_key_value(name))
-        .flat_map(|(name, cluster)| {
-            cluster
-                .members
-                .keys()
-                .filter(|node| !cluster.is_swapped(node))
-                .map(move |node| (name, node))
-        })
+        .flat_map(|(name, cluster)| cluster.members.keys().map(move |node| (name, node)))
 }
 
-fn count<'a>(world: World, sku: &Match, names: impl Iterator<Item = &'a NodeName>) -> usize {
-    let names = HashSet::<_>::from_iter(names).into_iter();
+fn count<'a>(
+    world: World,
+    plan: &Plan,
+    sku: &Match,
+    held: impl Iterator<Item = InCluster<'a>>,
+) -> usize {
+    let charged = held.filter(|(cluster, name)| {
+        !plan.clusters.get(*cluster).is_some_and(|cluster| cluster.is_swapped(name))
+    });
+    let names = HashSet::<_>::from_iter(charged.map(|(_, name)| name)).into_iter();
     names.filter_map(|name| world.nodes.get(name)).filter(|node| matches(sku, node)).count()
 }
 
@@ -106,11 +107,10 @@ impl<'a> Allowance<'a> {
         let quotas = quotas.filter_map(|(sku, &most)| {
             let requires = &resources.skus.get(&**sku)?.requires;
             let others = members_of(world, plan, project).filter(|(name, _)| *name != context.name);
-            let members = others
-                .map(|(_, node)| node)
-                .chain(members.keys().filter(|name| !plan.clusters[context.name].is_swapped(name)));
-            let held = count(world, requires, members.chain(still_held(world, plan, project)));
-            let released = count(world, requires, still_held(world, plan, project));
+            let members = others.chain(members.keys().map(|name| (context.name, name)));
+            let held =
+                count(world, plan, requires, members.chain(still_held(world, plan, project)));
+            let released = count(world, plan, requires, still_held(world, plan, project));
             let left = (most as usize).saturating_sub(held);
             Some(Quota { sku, requires, most, left, released })
         });

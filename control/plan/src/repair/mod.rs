@@ -11,7 +11,7 @@ mod swaps;
 mod test_runs;
 mod test_schedule;
 
-use std::sync::Arc;
+use std::{cell::OnceCell, sync::Arc};
 
 use muster_model::{
     names::NodeName,
@@ -19,7 +19,7 @@ use muster_model::{
 };
 
 pub use self::test_runs::cannot_test;
-use crate::{Outlook, Plan, World, upkeep::*};
+use crate::{Outlook, Plan, World, maintenance::Underway, upkeep::*};
 
 /// The record of a node that was removed is kept this long after its last entry.
 const REMEMBERED_SECONDS: u64 = 366 * 86_400;
@@ -35,7 +35,8 @@ pub(crate) fn advance(world: World, plan: &mut Plan, stamp: u64, outlook: &mut O
         record.entries.last().is_some_and(is_recent) || world.nodes.contains_key(name)
     });
 
-    let mut shop = Shop { world, plan, stamp, outlook };
+    let (underway, leaves) = (Underway::now(world), OnceCell::new());
+    let mut shop = Shop { world, plan, stamp, outlook, underway, leaves };
     shop.note_outages();
     shop.note_requeues();
     shop.open_repairs();
@@ -55,6 +56,9 @@ struct Shop<'a, 'b> {
     plan: &'b mut Plan,
     stamp: u64,
     outlook: &'b mut Outlook,
+    underway: Underway<'a>,
+    /// Of each fabric. Only a swap needs them.
+    leaves: OnceCell<Vec<swaps::Leaves>>,
 }
 
 impl Shop<'_, '_> {

@@ -7,7 +7,7 @@ use muster_model::{
 };
 
 use super::Shop;
-use crate::{ClusterPlan, Context, Harm, Member, evidence::under_drain, maintenance::Underway};
+use crate::{ClusterPlan, Context, Harm, Member, evidence::under_drain};
 
 pub(super) struct Seated<'a, 'p> {
     pub context: Context<'a>,
@@ -43,7 +43,7 @@ impl<'a> Shop<'a, '_> {
         node.drained_by_admin.is_some()
             || self.world.held_off.contains_key(&**name)
             || in_slurm.is_some_and(|state| state.is_drained_by_others())
-            || Underway::now(self.world).of(self.plan, name).is_some()
+            || self.underway.of(self.plan, name).is_some()
     }
 
     /// In no cluster, and not on its way out of one.

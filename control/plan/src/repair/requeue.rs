@@ -52,27 +52,17 @@ pub fn update(
         let earlier = Vec::from_iter(requeues.iter().filter(|requeue| requeue.job == *job));
         if earlier.len() < MOST_IN_AN_HOUR && !earlier.iter().any(|requeue| requeue.is_due) {
             let (job, node) = (job.clone(), node.clone());
-            requeues.push(Requeue {
-                job,
-                node,
-                reason,
-                at: now,
-                is_due: true,
-                is_watched: true,
-                is_noted: false,
-            });
+            let requeue = Requeue { job, node, reason, at: now, is_due: true, is_watched: true };
+            outlook.new_requeues.push(requeue.clone());
+            requeues.push(requeue);
         }
     }
 }
 
 impl Shop<'_, '_> {
     pub(super) fn note_requeues(&mut self) {
-        let mut new = Vec::new();
-        for requeue in self.plan.clusters.values_mut().flat_map(|it| &mut it.orders.requeues) {
-            if !std::mem::replace(&mut requeue.is_noted, true) {
-                new.push(requeue.clone());
-            }
-        }
+        let clusters = self.outlook.clusters.values_mut();
+        let new = Vec::from_iter(clusters.flat_map(|seen| seen.new_requeues.drain(..)));
         for Requeue { job, node, reason, .. } in new {
             self.note(&node, EntryKind::Requeued, &[], format!("job {job} is requeued: {reason}"));
         }

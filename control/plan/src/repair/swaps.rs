@@ -12,10 +12,13 @@ use muster_model::{
 };
 
 use super::{Shop, test_schedule::of_a_spare};
-use crate::{ClusterPlan, Context, allocate};
+use crate::{
+    ClusterPlan, Context,
+    allocate::{self, cluster_mut},
+};
 
 /// Each node's leaf in one fabric, by number.
-type Leaves = HashMap<NodeName, usize>;
+pub(super) type Leaves = HashMap<NodeName, usize>;
 
 const DEAD_SECONDS: u64 = 300;
 /// A swap counts against the breaker this long, and beyond that until its node is well or marked
@@ -38,10 +41,6 @@ impl Shop<'_, '_> {
         is_changed
     }
 
-    fn cluster_mut(&mut self, context: &Context) -> &mut ClusterPlan {
-        self.plan.clusters.get_mut(context.name).expect("it is planned")
-    }
-
     /// A machine that is free and well again may be the next spare.
     fn forgive(&mut self, context: &Context) -> bool {
         let cluster = &self.plan.clusters[context.name];
@@ -53,7 +52,7 @@ impl Shop<'_, '_> {
         let out = cluster.swapped.keys().filter(|name| cluster.evicted.contains(*name));
         let well = Vec::from_iter(out.filter(is_well).cloned());
         let now = self.world.now;
-        let ClusterPlan { evicted, swapped, spares, members, .. } = self.cluster_mut(context);
+        let ClusterPlan { evicted, swapped, spares, members, .. } = cluster_mut(self.plan, context);
         evicted.retain(|name| !well.contains(name));
         swapped.retain(|name, at| evicted.contains(name) || now < at.plus_seconds(COUNTED_SECONDS));
         spares.retain(|name| !members.contains_key(name) && !evicted.is_empty());
@@ -61,7 +60,6 @@ impl Shop<'_, '_> {
     }
 
     fn swap_in(&mut self, context: &Context, promised: &mut BTreeSet<NodeName>) -> bool {
-        let context = Context { world: self.world, ..*context };
         let policy = &context.deployment.profile.health;
         let cluster = &self.plan.clusters[context.name];
         let sick = self.plan.upkeep.records.iter().filter_map(|(name, record)| {
@@ -74,7 +72,7 @@ impl Shop<'_, '_> {
         if sick.is_empty() {
             return false;
         }
-        let (mut room, leaves) = (self.room_in_breaker(&context), self.leaves());
+        let mut room = self.room_in_breaker(context);
         let (mut tested, mut refused) = (BTreeMap::new(), BTreeMap::<_, Vec<_>>::new());
         let mut has_swapped = false;
         for (name, pool, outage) in sick {
@@ -88,13 +86,13 @@ impl Shop<'_, '_> {
             }
             let is_within_breaker = room > 0;
             let spares = tested.entry(pool.clone()).or_insert_with(|| {
-                let mut spares = allocate::spares(&context, self.plan, pool.as_ref());
+                let mut spares = allocate::spares(context, self.plan, pool.as_ref());
                 spares.retain(|spare| self.is_tested(spare, policy));
                 spares
             });
             let has_none = spares.iter().all(|spare| promised.contains(*spare));
             let spares = spares.iter().filter(|it| is_within_breaker && !promised.contains(**it));
-            let Some(&spare) = spares.min_by_key(|it| self.distance(&name, it, &leaves)) else {
+            let Some(&spare) = spares.min_by_key(|it| self.distance(&name, it)) else {
                 let why = match has_none {
                     true => "no tested machine of its SKU is free",
                     false => {
@@ -106,7 +104,7 @@ impl Shop<'_, '_> {
             };
             self.note(&name, EntryKind::Replaced, &[], format!("it gives its place to {spare}"));
             let now = self.world.now;
-            let cluster = self.cluster_mut(&context);
+            let cluster = cluster_mut(self.plan, context);
             cluster.evicted.insert(name.clone());
             cluster.swapped.insert(name, now);
             cluster.spares.insert(spare.clone());
@@ -161,7 +159,7 @@ impl Shop<'_, '_> {
             })
     }
 
-    fn leaves(&self) -> Vec<Leaves> {
+    fn find_leaves(&self) -> Vec<Leaves> {
         let fabrics = self.world.intent.resources.fabrics.values().map(|fabric| {
             let topology = fabric.switches.topology(|_| true);
             let leaves = topology.leaves().enumerate();
@@ -173,8 +171,9 @@ impl Shop<'_, '_> {
     }
 
     /// Lower is nearer: the same NVLink domain, then leaf of a fabric, rack and Ethernet switch.
-    fn distance(&self, one: &NodeName, other: &NodeName, leaves: &[Leaves]) -> [bool; 4] {
+    fn distance(&self, one: &NodeName, other: &NodeName) -> [bool; 4] {
         let (a, b): (&Node, &Node) = (&self.world.nodes[one], &self.world.nodes[other]);
+        let leaves = self.leaves.get_or_init(|| self.find_leaves());
         let shares_a_leaf =
             leaves.iter().any(|of| of.contains_key(one) && of.get(one) == of.get(other));
         // A sick GPU no longer names its clique.

@@ -115,8 +115,7 @@ impl Shop<'_, '_> {
         let profile = &context.deployment.profile;
         let tests = of_a_spare(&profile.health);
         for pool in profile.pools.keys().filter(|_| !tests.is_empty()) {
-            let context = Context { world: self.world, ..*context };
-            for name in allocate::spares(&context, self.plan, Some(pool)) {
+            for name in allocate::spares(context, self.plan, Some(pool)) {
                 if self.is_due(name, &tests, &profile.health)
                     && self.is_at_leisure(name, &self.world.nodes[name])
                 {

@@ -29,15 +29,12 @@ pub fn wind_down(
         let live = cluster.live.as_ref().filter(|_| cluster.staged.is_none());
         for &name in &nodes {
             let node = context.world.nodes.get(name);
-            let own = node.and_then(|node| {
-                node.drained_by_admin.clone().or_else(|| node.broken_gpu()).or_else(|| node.fault())
-            });
-            let own = own.or_else(|| outlook.held.get(name).map(|(_, reason)| reason.clone()));
+            let own = drains::own_reason(cluster, outlook, name, node);
             let is_current =
                 live.zip(node).is_some_and(|(live, node)| node.runs(&cluster.id, live.generation));
             let earlier = cluster.orders.drains.get(name).filter(|_| !is_current);
-            if let Some(reason) = own.or(earlier.map(|drain| drain.reason.clone())) {
-                orders.insert(name.clone(), drains::order(context, cluster, name, &reason, true));
+            if let Some(reason) = own.or(earlier.map(|drain| drain.reason.as_str())) {
+                orders.insert(name.clone(), drains::order(context, cluster, name, reason, true));
             }
         }
         cluster.wind_down_since = None;

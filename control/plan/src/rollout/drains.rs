@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use muster_model::{
     evidence::JobEvidence,
+    inventory::Node,
     names::NodeName,
     reasons::{Disruption, Wait},
 };
@@ -75,6 +76,21 @@ pub fn clear_for_outage<'a>(
     clear
 }
 
+/// Why a node is out whatever becomes of its cluster: an admin, a fault, a repair or a first test.
+pub fn own_reason<'a>(
+    cluster: &'a ClusterPlan,
+    outlook: &'a ClusterOutlook,
+    name: &NodeName,
+    node: Option<&'a Node>,
+) -> Option<&'a str> {
+    let held = outlook.held.get(name).map(|(_, reason)| reason.as_str());
+    let fault = match cluster.faults.get(name).filter(|fault| fault.draining) {
+        Some(fault) if fault.cleared.is_none() || held.is_none() => Some(fault.reason.as_str()),
+        _ => held,
+    };
+    node.and_then(|node| node.drained_by_admin.as_deref()).or(fault)
+}
+
 pub fn wanted(
     context: &Context,
     cluster: &mut ClusterPlan,
@@ -117,19 +133,13 @@ pub fn wanted(
             .map(|change| change.to_string())
             .or_else(|| unfinished.map(|drain| drain.reason.clone()))
             .or_else(|| returns(name).then(|| Disruption::Returning.to_string()));
-        let fault = cluster.faults.get(name).filter(|fault| fault.draining);
-        let held = outlook.held.get(name).map(|(_, reason)| reason.as_str());
-        let fault = match fault {
-            Some(fault) if fault.cleared.is_none() || held.is_none() => Some(fault.reason.as_str()),
-            _ => held,
-        };
-        let by_admin = node.and_then(|node| node.drained_by_admin.as_deref());
         let is_stuck = || {
             let progress = node.and_then(|node| node.progress.as_ref());
             progress.is_none_or(|progress| progress.config_error.is_some())
         };
         let stale = (cluster.stale.contains(name) && is_stuck()).then_some(STALE);
-        if let Some(reason) = by_admin.or(fault).or(change.as_deref()).or(stale) {
+        let own = own_reason(cluster, outlook, name, node);
+        if let Some(reason) = own.or(change.as_deref()).or(stale) {
             drains.insert(name.clone(), order(context, cluster, name, reason, change.is_some()));
         }
     }

@@ -140,6 +140,7 @@ impl Refused {
 }
 
 pub fn advance(context: &Context, cluster: &mut ClusterPlan, outlook: &mut ClusterOutlook) {
+    faults::update(context, cluster, outlook);
     let orders = match context.deployment.deletion {
         Some(deletion) => deletion::wind_down(context, cluster, deletion, outlook),
         None => next_orders(context, cluster, outlook),
@@ -155,7 +156,6 @@ fn next_orders(
     cluster: &mut ClusterPlan,
     outlook: &mut ClusterOutlook,
 ) -> HeadOrders {
-    faults::update(context, cluster, outlook);
     let mut orders = cluster.orders.clone();
     waves::advance(context, cluster, &mut orders, outlook);
     let mut disruptions = aim(context, cluster, outlook).unwrap_or_default();

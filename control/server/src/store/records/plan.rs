@@ -120,7 +120,6 @@ stored! {
         at: Timestamp,
         is_due: bool,
         is_watched: bool,
-        is_noted: bool,
     }
 
     struct Window for plan::Window {
