@@ -2,6 +2,7 @@
 
 pub mod faults;
 mod figures;
+mod intake;
 mod ladder;
 mod outages;
 mod place;
