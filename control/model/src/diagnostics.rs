@@ -107,6 +107,8 @@ pub enum Verdict {
     NotRun,
     /// The node lacks the hardware, or a partner.
     DoesNotApply,
+    /// A pair was bad, and no second pairing has told which of the two it is.
+    Inconclusive,
 }
 
 impl TestOutcome {
@@ -121,6 +123,7 @@ impl fmt::Display for TestOutcome {
         let verb = match self.verdict {
             Verdict::Passed => "passed",
             Verdict::Failed => "failed",
+            Verdict::Inconclusive => "has no verdict",
             Verdict::NotRun | Verdict::DoesNotApply => "was not run",
         };
         write!(f, "{} {verb}", self.test)?;

@@ -78,6 +78,8 @@ pub struct TestRun {
     pub first_partner: Option<NodeName>,
     /// How often a pair could not run.
     pub retries: u32,
+    /// A repair waits for a partner that can give a verdict. Each bad pairing renews this.
+    pub undecided_since: Option<Timestamp>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -132,8 +134,18 @@ pub enum Cycle {
 
 impl TestRun {
     pub fn new(purpose: Purpose, tests: Vec<Test>, since: Timestamp) -> Self {
-        let (done, unjudged, order, first_partner, retries) = Default::default();
-        Self { purpose, since, pending: tests, done, unjudged, order, first_partner, retries }
+        let (done, unjudged, order, first_partner, retries, undecided_since) = Default::default();
+        Self {
+            purpose,
+            since,
+            pending: tests,
+            done,
+            unjudged,
+            order,
+            first_partner,
+            retries,
+            undecided_since,
+        }
     }
 }
 
@@ -170,7 +182,11 @@ impl Upkeep {
     pub fn hold(&self, name: &NodeName) -> Option<(HoldKind, String, Timestamp)> {
         if let Some(repair) = self.repairs.get(name) {
             let kind = if repair.needs_service() { HoldKind::Service } else { HoldKind::Repair };
-            return Some((kind, format!("it {repair}"), repair.since));
+            let wait = match self.runs.get(name).and_then(|run| run.undecided_since) {
+                Some(_) => ", and waits for another idle node of its kind to be paired with",
+                None => "",
+            };
+            return Some((kind, format!("it {repair}{wait}"), repair.since));
         }
         let arrival = self.runs.get(name).filter(|run| run.purpose == Purpose::Arrival)?;
         Some((HoldKind::Testing, "it is tested before its first job".to_owned(), arrival.since))

@@ -69,6 +69,7 @@ pub enum EntryKind {
     TestPassed,
     TestFailed,
     TestNotRun,
+    TestInconclusive,
     Repaired,
     Service,
     /// An admin has ended the repair.
@@ -85,8 +86,12 @@ impl ServiceRecord {
     pub fn add(&mut self, entry: Entry) {
         self.entries.push(entry);
         self.count += 1;
-        let is_routine =
-            |entry: &Entry| matches!(entry.kind, EntryKind::TestPassed | EntryKind::TestNotRun);
+        let is_routine = |entry: &Entry| {
+            matches!(
+                entry.kind,
+                EntryKind::TestPassed | EntryKind::TestNotRun | EntryKind::TestInconclusive
+            )
+        };
         if self.entries.iter().filter(|entry| is_routine(entry)).count() > TEST_ENTRIES_KEPT {
             self.entries.remove(self.entries.iter().position(is_routine).unwrap_or(0));
         }

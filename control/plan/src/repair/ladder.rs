@@ -268,6 +268,7 @@ impl Shop<'_, '_> {
             match outcome.verdict {
                 Verdict::NotRun => is_the_cause || repair.policy.tests.contains(&outcome.test),
                 Verdict::DoesNotApply => is_the_cause,
+                Verdict::Inconclusive => true,
                 Verdict::Passed | Verdict::Failed => false,
             }
         };

@@ -154,7 +154,7 @@ impl Shop<'_, '_> {
                 match record.and_then(|record| record.result(test)).map(|it| it.outcome.verdict) {
                     Some(Verdict::Passed | Verdict::DoesNotApply) => true,
                     Some(Verdict::NotRun) => policy.tests.is_empty(),
-                    Some(Verdict::Failed) | None => false,
+                    Some(Verdict::Failed | Verdict::Inconclusive) | None => false,
                 }
             })
     }

@@ -18,6 +18,17 @@ const MOST_RETRIES: u32 = 2;
 const REST_SECONDS: u64 = 10;
 /// For a partner that is busy with its own tests.
 const PARTNER_SECONDS: u64 = 2 * 3600;
+/// With no third node, a repair tries its bad pair again this often. Someone may have mended it.
+const SAME_PAIR_SECONDS: u64 = 3600;
+
+/// Why a test on a pair cannot begin, from the least hope to the most.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum NoPartner {
+    NoneOfItsKind,
+    NoneIdle,
+    /// One is only busy with other tests.
+    Soon,
+}
 
 impl Shop<'_, '_> {
     /// Gives `work` each run, and stores what it makes of it, unless it returns false.
@@ -105,8 +116,19 @@ impl Shop<'_, '_> {
             if outcome.verdict == Verdict::NotRun && run.retries < MOST_RETRIES {
                 return run.retries += 1;
             }
-            match (run.first_partner.take(), outcome.verdict) {
-                (None, Verdict::Failed) => return run.first_partner = Some(partner),
+            let first = run.first_partner.take().filter(|first| *first != partner);
+            match (first, outcome.verdict) {
+                (None, Verdict::Failed) => {
+                    run.undecided_since = run.undecided_since.map(|_| self.world.now);
+                    return run.first_partner = Some(partner);
+                }
+                (Some(first), Verdict::NotRun | Verdict::DoesNotApply) => {
+                    outcome.verdict = Verdict::Inconclusive;
+                    outcome.detail = format!(
+                        "it was bad with {first}, and could not run with {partner}: {}",
+                        outcome.detail
+                    );
+                }
                 (Some(first), Verdict::Failed) => {
                     outcome.detail += &format!(", with both {first} and {partner}");
                 }
@@ -128,10 +150,19 @@ impl Shop<'_, '_> {
     }
 
     fn conclude(&mut self, name: &NodeName, run: &mut TestRun, outcome: TestOutcome) {
+        self.note_outcome(name, &outcome);
+        run.first_partner.take_if(|_| run.pending.first() == Some(&outcome.test));
+        run.undecided_since = None;
+        run.pending.retain(|test| *test != outcome.test);
+        run.done.push(outcome);
+    }
+
+    fn note_outcome(&mut self, name: &NodeName, outcome: &TestOutcome) {
         let kind = match outcome.verdict {
             Verdict::Passed => EntryKind::TestPassed,
             Verdict::Failed => EntryKind::TestFailed,
             Verdict::NotRun | Verdict::DoesNotApply => EntryKind::TestNotRun,
+            Verdict::Inconclusive => EntryKind::TestInconclusive,
         };
         let all = || self.world.nodes[name].observed.cards().map(|(slot, _)| slot.to_owned());
         let gpus = match outcome.verdict == Verdict::Passed && outcome.test.may_use_gpus() {
@@ -141,8 +172,6 @@ impl Shop<'_, '_> {
         self.note(name, kind, &gpus, outcome.to_string());
         let result = TestResult { at: self.world.now, outcome: outcome.clone() };
         self.record(name).set_result(result);
-        run.pending.retain(|test| *test != outcome.test);
-        run.done.push(outcome);
     }
 
     pub(super) fn order_tests(&mut self) {
@@ -225,24 +254,16 @@ impl Shop<'_, '_> {
         let alone = Vec::from_iter(run.pending.iter().filter(|it| !it.needs_partner()).cloned());
         let (tests, partner) = if alone.is_empty() {
             let test = run.pending[0].clone();
-            match self.find_partner(name, node, run, &test) {
+            let mut found = self.find_partner(name, node, run.first_partner.as_ref(), &test);
+            if found.is_err()
+                && run.undecided_since.is_some_and(|at| self.has_passed(at, SAME_PAIR_SECONDS))
+            {
+                found = self.find_partner(name, node, None, &test);
+            }
+            match found {
                 Ok(partner) => (vec![test], Some(partner)),
-                Err(is_awaited) if is_awaited && !self.has_passed(run.since, PARTNER_SECONDS) => {
-                    return;
-                }
-                Err(_) => {
-                    let why = match run.first_partner.take() {
-                        Some(first) => format!(
-                            "it was bad with {first}, and no other node is idle to tell which is at fault"
-                        ),
-                        None => "no other node of its kind is idle".to_owned(),
-                    };
-                    return self.conclude(
-                        name,
-                        run,
-                        TestOutcome::new(test, Verdict::DoesNotApply, why),
-                    );
-                }
+                Err(NoPartner::Soon) if !self.has_passed(run.since, PARTNER_SECONDS) => return,
+                Err(lack) => return self.do_without_partner(name, run, test, lack),
             }
         } else {
             (alone, None)
@@ -253,25 +274,63 @@ impl Shop<'_, '_> {
         run.order = Some(order);
     }
 
-    /// The error says whether one is only busy with other tests.
+    /// A node under repair waits if it was in a bad pair, or has failed this very test.
+    fn do_without_partner(
+        &mut self,
+        name: &NodeName,
+        run: &mut TestRun,
+        test: Test,
+        lack: NoPartner,
+    ) {
+        if run.undecided_since.is_some() {
+            return;
+        }
+        let is_repair = run.purpose == Purpose::Repair;
+        let repair = self.plan.upkeep.repairs.get(name).filter(|_| is_repair);
+        let is_the_cause = repair.is_some_and(|repair| repair.failed_test.as_ref() == Some(&test));
+        let none_idle = "no other node of its kind is idle".to_owned();
+        let (verdict, why) = match (&run.first_partner, lack) {
+            (Some(first), _) => (
+                Verdict::Inconclusive,
+                format!(
+                    "it was bad with {first}, and no other node is idle to tell which is at fault"
+                ),
+            ),
+            (None, NoPartner::NoneOfItsKind) => {
+                (Verdict::DoesNotApply, "there is no other node of its kind".to_owned())
+            }
+            _ if is_the_cause => (Verdict::Inconclusive, none_idle),
+            _ if run.purpose == Purpose::Asked => (Verdict::NotRun, none_idle),
+            _ => (Verdict::DoesNotApply, none_idle),
+        };
+        let outcome = TestOutcome::new(test, verdict, why);
+        if is_repair && verdict == Verdict::Inconclusive {
+            self.note_outcome(name, &outcome);
+            run.undecided_since = Some(self.world.now);
+        } else {
+            self.conclude(name, run, outcome);
+        }
+    }
+
     fn find_partner(
         &self,
         name: &NodeName,
         node: &Node,
-        run: &TestRun,
+        except: Option<&NodeName>,
         test: &Test,
-    ) -> Result<NodeName, bool> {
+    ) -> Result<NodeName, NoPartner> {
         let cluster_of = |name| self.plan.membership(name).map(|(cluster, ..)| cluster);
         let own = cluster_of(name);
         // Its neighbours by name first, so that the pairs of a large test spread out.
         let after = self.world.nodes.range::<NodeName, _>(name..).skip(1);
-        let mut is_awaited = false;
+        let mut lack = NoPartner::NoneOfItsKind;
         for (other, theirs) in after.chain(self.world.nodes.range::<NodeName, _>(..name)) {
+            if cluster_of(other) != own || !self.are_peers(node, theirs) {
+                continue;
+            }
             let last = self.plan.upkeep.records.get(other).and_then(|record| record.result(test));
-            let is_fit = run.first_partner.as_ref() != Some(other)
+            let is_fit = except != Some(other)
                 && last.is_none_or(|last| last.outcome.verdict != Verdict::Failed)
-                && cluster_of(other) == own
-                && self.are_peers(node, theirs)
                 && self.may_assist(other, theirs);
             let has_order =
                 self.plan.upkeep.runs.get(other).is_some_and(|run| {
@@ -283,9 +342,9 @@ impl Shop<'_, '_> {
             if is_fit && !has_order && !self.outlook.hands.contains_key(other) {
                 return Ok(other.clone());
             }
-            is_awaited |= is_fit;
+            lack = lack.max(if is_fit { NoPartner::Soon } else { NoPartner::NoneIdle });
         }
-        Err(is_awaited)
+        Err(lack)
     }
 
     fn hand_out(&mut self, name: &NodeName, order: &TestOrder) {

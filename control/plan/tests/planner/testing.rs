@@ -1,7 +1,8 @@
 //! When nodes are tested, and how their figures are judged.
 
 use muster_hostlist::fold;
-use muster_model::repair::Verdict;
+use muster_model::repair::{EntryKind, Verdict};
+use muster_plan::{Purpose, Rung, TestRun};
 
 use crate::{
     drained, revise, settled, site,
@@ -108,4 +109,55 @@ fn no_input_names_a_program() {
     let refusal = create("/sbin/poweroff").unwrap_err().to_string();
     assert!(refusal.contains("only the profile itself"), "{refusal}");
     create("dcgm").unwrap();
+}
+
+/// As `muster node test` does.
+fn ask(site: &mut Site, node: &str, test: &str) {
+    let run = TestRun::new(Purpose::Asked, vec![name(test)], site.now);
+    site.plan.upkeep.runs.insert(name(node), run);
+    site.settle();
+}
+
+#[test]
+fn a_bad_pair_with_no_third_node_is_no_pass_and_takes_neither_out() {
+    let mut site = site();
+    settled(&mut site, "pools: { gpu: { sku: gpu, count: 2 } }");
+    site.bench(&name("g2")).fails_pairs = true;
+    ask(&mut site, "g1", "ib_write_bw");
+    assert_eq!(with_verdict(&site, "ib_write_bw", Verdict::Inconclusive), "g1");
+    assert_eq!((drained(&mut site), site.plan.upkeep.runs.len()), (String::new(), 0));
+
+    assert!(site.start(&name("g2"), None));
+    site.round();
+    ask(&mut site, "g1", "ib_write_bw");
+    assert_eq!(with_verdict(&site, "ib_write_bw", Verdict::NotRun), "g1");
+}
+
+#[test]
+fn a_repaired_node_in_a_bad_pair_waits_for_a_verdict() {
+    // The bad node, whether it is mended while g3 stays busy, and who is out in the end.
+    for (bad, is_mended, out) in [("g1", false, "g1"), ("g2", false, "g2"), ("g2", true, "")] {
+        let mut site = site();
+        let pool = "pools: { gpu: { sku: gpu, count: 3 } }";
+        settled(&mut site, &format!("{pool}, health: {{ tests: [ib_write_bw] }}"));
+        site.settle();
+        let (g1, bad) = (name("g1"), name(bad));
+        assert!(site.start(&name("g3"), None));
+        site.bench(&bad).fails_pairs = true;
+        site.raise_xid(&g1, 0, 79, Some(Rung::Reset));
+        for _ in 0..3 {
+            site.settle();
+            site.now = site.now.plus_seconds(3600);
+            assert_eq!(drained(&mut site), "g1");
+        }
+        assert_eq!(site.entries(&g1, EntryKind::TestInconclusive), 1);
+        assert!(site.plan.upkeep.hold(&g1).unwrap().1.contains("waits for another idle node"));
+
+        match is_mended {
+            true => site.bench(&bad).fails_pairs = false,
+            false => site.slurm("a").jobs.clear(),
+        }
+        (0..3).for_each(|_| site.settle());
+        assert_eq!(drained(&mut site), out);
+    }
 }

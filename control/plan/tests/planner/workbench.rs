@@ -3,7 +3,7 @@
 use muster_model::{
     conditions::{Check, Condition, Severity, Xid},
     names::NodeName,
-    repair::{Answers, ResetReport, TestOutcome, TestReport, Verdict},
+    repair::{Answers, EntryKind, ResetReport, TestOutcome, TestReport, Verdict},
     resources::Test,
     units::Timestamp,
 };
@@ -16,6 +16,8 @@ pub struct Workbench {
     /// The lowest rung that mends its fault.
     pub mended_by: Option<Rung>,
     pub fails_tests: bool,
+    /// Each pair that it is in fails.
+    pub fails_pairs: bool,
     pub lacks_tools: bool,
     pub is_slow: bool,
     /// What was done to it, in order.
@@ -28,6 +30,12 @@ pub struct Workbench {
 impl Site {
     pub fn bench(&mut self, node: &NodeName) -> &mut Workbench {
         self.benches.entry(node.clone()).or_default()
+    }
+
+    /// How many of a kind its history has.
+    pub fn entries(&self, node: &NodeName, kind: EntryKind) -> usize {
+        let entries = self.plan.upkeep.records.get(node).into_iter().flat_map(|it| &it.entries);
+        entries.filter(|entry| entry.kind == kind).count()
     }
 
     pub fn raise_xid(&mut self, name: &NodeName, gpu: usize, code: u32, mended_by: Option<Rung>) {
@@ -73,13 +81,15 @@ impl Site {
             Some(Hands::Test { id, tests, partner })
                 if bench.answers.tests.is_none_or(|it| it.id != id) =>
             {
-                let is_slow =
-                    bench.is_slow || partner.is_some_and(|it| self.bench(&it.name).is_slow);
+                let partner = partner.map(|partner| self.bench(&partner.name).clone());
+                let is_slow = bench.is_slow || partner.as_ref().is_some_and(|it| it.is_slow);
+                let is_bad_pair = partner.is_some_and(|it| it.fails_pairs || bench.fails_pairs);
                 let outcome = |test: Test| match () {
                     _ if bench.lacks_tools => {
                         TestOutcome::new(test, Verdict::NotRun, "not installed")
                     }
                     _ if bench.fails_tests => TestOutcome::new(test, Verdict::Failed, "wrong sums"),
+                    _ if is_bad_pair => TestOutcome::new(test, Verdict::Failed, "no data"),
                     _ => TestOutcome {
                         figures: [("gb_per_s".into(), if is_slow { 200.0 } else { 480.0 })].into(),
                         ..TestOutcome::new(test, Verdict::Passed, "")

@@ -92,6 +92,8 @@ pub fn list_tests(state: &State, _: &Caller, request: ListTestsRequest) -> Resul
         }));
     }
     let runs = nodes.iter().filter_map(|name| upkeep.runs.get_key_value(name));
+    // A repair may wait for a partner without end.
+    let runs = runs.filter(|(_, run)| run.undecided_since.is_none());
     let with_order = |has: bool| {
         fold(runs.clone().filter(|(_, run)| run.order.is_some() == has).map(|(name, _)| name))
     };

@@ -20,7 +20,7 @@ use crate::{
 const POLL: Duration = Duration::from_secs(1);
 const TIMED_OUT: u8 = 4;
 
-/// Test nodes once they are idle. Exits with 1 if a test fails or cannot run
+/// Test nodes once they are idle. Exits with 1 if a test fails, cannot run or has no verdict
 #[derive(clap::Args)]
 pub struct Test {
     #[command(flatten)]
@@ -83,6 +83,11 @@ impl Test {
                     eprintln!(
                         "{} failed a test. `muster node history` has what followed.",
                         seen.failed
+                    );
+                }
+                if seen.results.iter().any(|result| result.verdict == "inconclusive") {
+                    eprintln!(
+                        "A pair is bad, and it takes a third idle node to tell which of the two it is."
                     );
                 }
                 if seen.results.is_empty()

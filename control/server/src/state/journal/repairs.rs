@@ -38,6 +38,7 @@ fn action(kind: EntryKind) -> Option<(&'static str, bool)> {
         PowerCycle => ("node.power_cycled", true),
         StepFailed => ("node.repair_failed", false),
         TestFailed => ("node.test_failed", true),
+        TestInconclusive => ("node.test_inconclusive", true),
         Repaired => ("node.repaired", false),
         Service => ("node.needs_service", true),
         Fault | Recovered | Broken | Glitch | TestPassed | TestNotRun | Resumed => return None,

@@ -36,6 +36,7 @@ stored! {
         order: Option<TestOrder>,
         first_partner: Option<NodeName>,
         retries: u32,
+        undecided_since: Option<Timestamp>,
     }
 
     struct TestOrder for plan::TestOrder {
@@ -119,6 +120,7 @@ stored_enum! {
         Failed,
         NotRun,
         DoesNotApply,
+        Inconclusive,
     }
 }
 
@@ -137,6 +139,7 @@ stored_enum! {
         TestPassed,
         TestFailed,
         TestNotRun,
+        TestInconclusive,
         Repaired,
         Service,
         Resumed,
