@@ -115,6 +115,11 @@ impl TestOutcome {
     pub fn new(test: Test, verdict: Verdict, detail: impl Into<String>) -> Self {
         Self { test, verdict, detail: detail.into(), figures: BTreeMap::new(), gpus: Vec::new() }
     }
+
+    /// A tool that names a GPU has tested that very card, which no setting of a site can get wrong.
+    pub fn blames_gpu(&self) -> bool {
+        self.verdict == Verdict::Failed && !self.gpus.is_empty()
+    }
 }
 
 /// Such as `nccl failed: wrong results`.

@@ -1,10 +1,13 @@
 //! Which sick nodes are drained: all with a broken GPU, not too many others, and none flapping.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use muster_model::{
     conditions::Severity,
     inventory::Node,
     names::NodeName,
     resources::{Pool, Role},
+    status::HoldKind,
     units::Timestamp,
 };
 
@@ -42,8 +45,10 @@ pub fn update(context: &Context, cluster: &mut ClusterPlan, outlook: &mut Cluste
         let own_drain = context.report()?.nodes.get(name)?.self_drain();
         own_drain.filter(|_| node.progress.is_some()).map(|why| (name, (true, why.to_owned())))
     });
-    let sick: std::collections::BTreeMap<_, _> = sick.collect();
+    let sick: BTreeMap<_, _> = sick.collect();
 
+    let under_repair = outlook.held.iter().filter(|(_, (kind, _))| *kind != HoldKind::Testing);
+    let under_repair = BTreeSet::from_iter(under_repair.map(|(name, _)| name.clone()));
     faults.retain(|name, fault| {
         if sick.contains_key(name) {
             return true;
@@ -72,6 +77,8 @@ pub fn update(context: &Context, cluster: &mut ClusterPlan, outlook: &mut Cluste
         fault.reason.clone_from(reason);
         // What remains once a GPU is mended needs the breaker's leave.
         fault.draining = *gpu || fault.draining && !fault.gpu;
+        // The breaker keeps nodes in service, and returns none that is out for repair.
+        fault.draining |= under_repair.contains(name);
         fault.gpu = *gpu;
     }
     let mut draining =

@@ -5,8 +5,7 @@ use std::collections::BTreeSet;
 use muster_model::{
     inventory::Node,
     names::NodeName,
-    repair::{Breakage, Entry, EntryKind, TestOutcome},
-    resources::HealthPolicy,
+    repair::{Breakage, Entry, EntryKind},
     units::Timestamp,
 };
 
@@ -61,7 +60,13 @@ impl Shop<'_, '_> {
                 || self.has_passed(node.faults_cleared_at, AFTER_RESUME_SECONDS))
     }
 
-    fn new_repair(&self, name: &NodeName, node: &Node, cause: String, gpus: Vec<String>) -> Repair {
+    pub(super) fn new_repair(
+        &self,
+        name: &NodeName,
+        node: &Node,
+        cause: String,
+        gpus: Vec<String>,
+    ) -> Repair {
         Repair {
             cause,
             gpus,
@@ -77,33 +82,7 @@ impl Shop<'_, '_> {
         }
     }
 
-    /// For a node that seemed well. A test can be wrong everywhere at once, so the breaker counts.
-    pub(super) fn open_for_test(&mut self, name: &NodeName, failed: &TestOutcome) {
-        let node = &self.world.nodes[name];
-        let cluster_of = |name| self.plan.membership(name).map(|(cluster, ..)| cluster);
-        let repairs = self.plan.upkeep.repairs.iter();
-        let alike = repairs.filter(|(other, repair)| {
-            repair.failed_test.is_some() && cluster_of(other) == cluster_of(name)
-        });
-        let limit = match self.seat(name) {
-            Some(seat) => {
-                let compute = seat.cluster.members.values().filter(|it| it.pool.is_some());
-                seat.context.deployment.profile.health.breaker(compute.count())
-            }
-            None => {
-                let members = self.plan.clusters.values().map(|cluster| cluster.members.len());
-                let free = self.world.nodes.len().saturating_sub(members.sum());
-                HealthPolicy::default().breaker(free)
-            }
-        };
-        if alike.count() < limit && !self.plan.upkeep.repairs.contains_key(name) {
-            let mut repair = self.new_repair(name, node, failed.to_string(), failed.gpus.clone());
-            repair.failed_test = Some(failed.test.clone());
-            self.open(name, node, repair);
-        }
-    }
-
-    fn open(&mut self, name: &NodeName, node: &Node, mut repair: Repair) {
+    pub(super) fn open(&mut self, name: &NodeName, node: &Node, mut repair: Repair) {
         repair.rung = self.rung_of_relapse(name, node);
         self.note(name, EntryKind::Broken, &repair.gpus, repair.cause.clone());
         self.plan.upkeep.runs.retain(|other, run| other != name || run.purpose == Purpose::Asked);

@@ -253,7 +253,12 @@ impl Shop<'_, '_> {
             Some(_) => repair.policy.tests_or_default(),
             None => of_a_spare(&repair.policy),
         };
-        tests.extend(repair.failed_test.clone().filter(|test| !tests.contains(test)));
+        let failed = self.failures(name).map(|outcome| &outcome.test);
+        for test in repair.failed_test.iter().chain(failed) {
+            if !tests.contains(test) {
+                tests.push(test.clone());
+            }
+        }
         let runs = &mut self.plan.upkeep.runs;
         if runs.get(name).is_none_or(|run| run.purpose != Purpose::Repair) {
             runs.insert(name.clone(), TestRun::new(Purpose::Repair, tests, self.world.now));
@@ -272,7 +277,8 @@ impl Shop<'_, '_> {
                 Verdict::Passed | Verdict::Failed => false,
             }
         };
-        let failed = run.done.iter().find(|outcome| outcome.verdict == Verdict::Failed).cloned();
+        let failed = run.done.iter().filter(|outcome| outcome.verdict == Verdict::Failed);
+        let failed = failed.min_by_key(|outcome| !outcome.blames_gpu()).cloned();
         let unproven = run.done.iter().find(is_unproven).map(TestOutcome::to_string);
         let is_tested = run.done.iter().any(|outcome| outcome.verdict == Verdict::Passed);
         if let Some(failed) = failed {

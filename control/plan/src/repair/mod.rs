@@ -1,5 +1,6 @@
 //! What is done about a sick node: drain it, requeue its job, bring in a spare, mend it and test it.
 
+mod failures;
 pub mod faults;
 mod figures;
 mod intake;
@@ -42,6 +43,7 @@ pub(crate) fn advance(world: World, plan: &mut Plan, stamp: u64, outlook: &mut O
     shop.note_requeues();
     shop.open_repairs();
     shop.hear_tests();
+    shop.open_for_failures();
     shop.climb_ladders();
     shop.schedule_tests();
     shop.order_tests();

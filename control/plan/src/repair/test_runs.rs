@@ -58,8 +58,6 @@ impl Shop<'_, '_> {
             if run.purpose == Purpose::Arrival {
                 shop.record(name).has_arrived = true;
             }
-            let failed = run.done.iter().find(|outcome| outcome.verdict == Verdict::Failed);
-            failed.into_iter().for_each(|failed| shop.open_for_test(name, failed));
             false
         });
     }

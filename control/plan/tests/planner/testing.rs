@@ -5,7 +5,7 @@ use muster_model::repair::{EntryKind, Verdict};
 use muster_plan::{Purpose, Rung, TestRun};
 
 use crate::{
-    drained, revise, settled, site,
+    drained, revise, set_fault, settled, site,
     site::{Site, name},
 };
 
@@ -75,6 +75,52 @@ fn a_test_that_fails_everywhere_takes_out_what_the_breaker_allows() {
     settled(&mut site, &profile("tests: [dcgm], max_drained_percent: 34"));
     assert_eq!(with_verdict(&site, "dcgm", Verdict::Failed), "g[1-6]");
     assert_eq!(drained(&mut site), "g[1-2]");
+    assert_eq!(fold(site.outlook.clusters[&name("a")].past_breaker.keys()), "g[3-6]");
+
+    // A failure stands until there is room for it, or an admin dismisses it.
+    for node in ["g1", "g3"] {
+        site.nodes.get_mut(&name(node)).unwrap().faults_cleared_at = site.stamp().at;
+    }
+    site.settle();
+    assert_eq!(drained(&mut site), "g[2,4]");
+}
+
+#[test]
+fn a_test_that_names_a_gpu_passes_the_breaker_and_uses_none_of_it() {
+    let mut site = site();
+    site.names().iter().for_each(|node| site.bench(node).fails_tests = true);
+    ["g1", "g6"].iter().for_each(|node| site.bench(&name(node)).is_gpu_blamed = true);
+    settled(&mut site, &profile("tests: [memory, dcgm], max_drained_percent: 1"));
+    assert_eq!(drained(&mut site), "g[1-2,6]");
+}
+
+#[test]
+fn a_job_that_ends_a_routine_run_does_not_undo_its_failure() {
+    let mut site = site();
+    settled(&mut site, &profile("tests: [memory, ib_write_bw]"));
+    site.settle();
+    let g1 = name("g1");
+    site.bench(&g1).fails_tests = true;
+    site.now = site.now.plus_seconds(86_400);
+    site.round();
+    site.replan();
+    assert_eq!(site.plan.upkeep.runs[&g1].pending, [name("ib_write_bw")]);
+    assert!(site.start(&g1, None));
+    site.settle();
+    assert_eq!(drained(&mut site), "g1");
+}
+
+#[test]
+fn the_breaker_returns_no_node_from_a_repair_with_a_fault() {
+    let mut site = site();
+    settled(&mut site, "pools: { gpu: { sku: gpu, count: 2 } }");
+    let [g1, g2] = ["g1", "g2"].map(name);
+    set_fault(&mut site, &g1, Some("disk"));
+    site.raise_xid(&g2, 0, 79, Some(Rung::Reset));
+    let full = site.nodes[&g1].conditions.clone();
+    site.nodes.get_mut(&g2).unwrap().conditions.extend(full);
+    site.settle();
+    assert_eq!((site.entries(&g2, EntryKind::Repaired), drained(&mut site)), (1, "g[1-2]".into()));
 }
 
 #[test]

@@ -16,6 +16,8 @@ pub struct Workbench {
     /// The lowest rung that mends its fault.
     pub mended_by: Option<Rung>,
     pub fails_tests: bool,
+    /// A test that it fails names its first GPU.
+    pub is_gpu_blamed: bool,
     /// Each pair that it is in fails.
     pub fails_pairs: bool,
     pub lacks_tools: bool,
@@ -84,11 +86,16 @@ impl Site {
                 let partner = partner.map(|partner| self.bench(&partner.name).clone());
                 let is_slow = bench.is_slow || partner.as_ref().is_some_and(|it| it.is_slow);
                 let is_bad_pair = partner.is_some_and(|it| it.fails_pairs || bench.fails_pairs);
+                let gpus = self.nodes[node].hardware().gpus.iter();
+                let blamed = gpus.take(bench.is_gpu_blamed.into()).map(|gpu| gpu.bus_id.clone());
                 let outcome = |test: Test| match () {
                     _ if bench.lacks_tools => {
                         TestOutcome::new(test, Verdict::NotRun, "not installed")
                     }
-                    _ if bench.fails_tests => TestOutcome::new(test, Verdict::Failed, "wrong sums"),
+                    _ if bench.fails_tests => TestOutcome {
+                        gpus: blamed.clone().filter(|_| test == Test::Dcgm).collect(),
+                        ..TestOutcome::new(test, Verdict::Failed, "wrong sums")
+                    },
                     _ if is_bad_pair => TestOutcome::new(test, Verdict::Failed, "no data"),
                     _ => TestOutcome {
                         figures: [("gb_per_s".into(), if is_slow { 200.0 } else { 480.0 })].into(),
