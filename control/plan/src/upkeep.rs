@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, fmt, net::IpAddr, sync::Arc};
 
 use muster_model::{
     names::NodeName,
-    repair::{ServiceRecord, TestOutcome},
+    repair::{Ailment, ServiceRecord, TestOutcome},
     resources::{HealthPolicy, Test},
     status::HoldKind,
     units::Timestamp,
@@ -26,6 +26,10 @@ pub struct Repair {
     pub gpus: Vec<String>,
     /// The test that it last failed. Only passing that shows a cure.
     pub failed_test: Option<Test>,
+    /// What it began with, unless that was a test.
+    pub ailment: Option<Ailment>,
+    /// That came to another node at about the same time, so its cause may lie outside both.
+    pub is_shared: bool,
     pub since: Timestamp,
     /// Its cluster's, which stays with it after a spare has taken its place.
     pub policy: HealthPolicy,
@@ -52,6 +56,8 @@ pub enum Rung {
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum RepairStage {
+    /// No rung helps. Once the fault has passed, the node is tested.
+    Watching,
     /// The next rung is chosen once the node is empty.
     Clearing,
     Acting,
@@ -154,6 +160,11 @@ impl Repair {
         matches!(self.stage, RepairStage::Service(_) | RepairStage::Barred(_))
     }
 
+    /// Muster does nothing to the node until something changes, so an admin may test it.
+    pub fn is_at_rest(&self) -> bool {
+        self.needs_service() || self.stage == RepairStage::Watching
+    }
+
     /// Whether Muster has taken the machine down, or is about to.
     pub fn restarts_machine(&self) -> bool {
         self.stage == RepairStage::Acting && self.rung > Some(Rung::Reset)
@@ -171,6 +182,7 @@ impl fmt::Display for Repair {
             (RepairStage::Acting | RepairStage::Settling, Some(rung)) => {
                 write!(f, "gets {rung} for {cause}")
             }
+            (RepairStage::Watching, _) => f.write_str("will be tested once its fault has passed"),
             (RepairStage::Testing, _) => write!(f, "must pass its tests after {cause}"),
             _ => f.write_str("will be repaired once it has no job, and no person's drain"),
         }

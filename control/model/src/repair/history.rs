@@ -57,8 +57,10 @@ pub enum EntryKind {
     Recovered,
     /// A repair has begun.
     Broken,
-    /// That, for a fault that then passed by itself.
+    /// A fault of its hardware has passed by itself.
     Glitch,
+    /// That, when another node had it too. It is no offence.
+    SharedGlitch,
     Requeued,
     Replaced,
     Reset,
@@ -80,6 +82,12 @@ pub enum EntryKind {
 pub struct TestResult {
     pub at: Timestamp,
     pub outcome: TestOutcome,
+}
+
+impl EntryKind {
+    pub fn begins_repair(self) -> bool {
+        matches!(self, Self::Broken | Self::Glitch | Self::SharedGlitch)
+    }
 }
 
 impl ServiceRecord {

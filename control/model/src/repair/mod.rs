@@ -31,7 +31,26 @@ pub enum Cure {
     Service,
 }
 
+/// What is wrong with a node's hardware. A full disk or a site's check is none: the check that found
+/// it is its test.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Ailment {
+    Slowdown,
+    Port,
+    /// Only this has a rung. The others mostly come from the cooling, the power or a switch.
+    Breakage,
+}
+
 impl Condition {
+    pub fn ailment(&self) -> Option<Ailment> {
+        match (self.severity, self.check) {
+            _ if self.cure().is_some() => Some(Ailment::Breakage),
+            (Severity::Fault, Check::Slowdown) => Some(Ailment::Slowdown),
+            (Severity::Fault, Check::Infiniband | Check::Roce) => Some(Ailment::Port),
+            _ => None,
+        }
+    }
+
     fn cure(&self) -> Option<Cure> {
         match (self.severity, self.reboot_mends, self.check) {
             (Severity::Warning, ..) => None,
@@ -44,6 +63,12 @@ impl Condition {
 }
 
 impl Node {
+    /// The worst that it has.
+    pub fn ailment(&self) -> Option<Ailment> {
+        let lost_gpu = self.gpus_off_the_bus().next().map(|_| Ailment::Breakage);
+        self.conditions.iter().filter_map(Condition::ailment).chain(lost_gpu).max()
+    }
+
     pub fn breakage(&self) -> Option<Breakage> {
         let found = self.conditions.iter().filter_map(|it| Some((it.cure()?, it.gpu.as_deref())));
         let found = found.chain(self.gpus_off_the_bus().map(|gpu| (Cure::Reboot, Some(gpu))));

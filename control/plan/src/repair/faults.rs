@@ -63,7 +63,8 @@ pub fn update(context: &Context, cluster: &mut ClusterPlan, outlook: &mut Cluste
         if fault.draining {
             outlook.wake_by(cleared.plus_seconds(hold));
         }
-        members.contains_key(name) && (fault.draining || now < cleared.plus_seconds(MEMORY_SECONDS))
+        let is_out = fault.draining || under_repair.contains(name);
+        members.contains_key(name) && (is_out || now < cleared.plus_seconds(MEMORY_SECONDS))
     });
 
     let limit = policy.breaker(compute().count());
@@ -81,8 +82,9 @@ pub fn update(context: &Context, cluster: &mut ClusterPlan, outlook: &mut Cluste
         fault.draining |= under_repair.contains(name);
         fault.gpu = *gpu;
     }
-    let mut draining =
-        faults.iter().filter(|(name, fault)| fault.draining && !fault.gpu && counts(name)).count();
+    // One whose fault has passed keeps its share until it has passed its tests.
+    let out = faults.iter().filter(|(name, fault)| fault.draining || under_repair.contains(*name));
+    let mut draining = out.filter(|(name, fault)| !fault.gpu && counts(name)).count();
     for name in sick.into_keys().filter(|name| counts(name)) {
         let fault = faults.get_mut(name).expect("inserted above");
         if fault.draining {

@@ -1,11 +1,11 @@
-//! Which nodes get a repair, and which are repeat offenders.
+//! Which faults get a repair, and at which rung it begins.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use muster_model::{
     inventory::Node,
     names::NodeName,
-    repair::{Breakage, Entry, EntryKind},
+    repair::{Ailment, Breakage, EntryKind},
     units::Timestamp,
 };
 
@@ -15,8 +15,8 @@ use super::{Purpose, Repair, RepairStage, Rung, Shop};
 const AFTER_RESUME_SECONDS: u64 = 10;
 /// A fault that returns this soon was not mended, so the ladder goes on from where it was.
 const RELAPSE_SECONDS: u64 = 3600;
-const OFFENCES: usize = 3;
-const OFFENCE_SECONDS: u64 = 7 * 86_400;
+/// Faults of one kind that begin this close together are taken to have one cause.
+const TOGETHER_SECONDS: u64 = 300;
 
 impl Shop<'_, '_> {
     pub(super) fn open_repairs(&mut self) {
@@ -25,7 +25,12 @@ impl Shop<'_, '_> {
         for (name, node) in self.world.nodes {
             let is_suspect =
                 !node.conditions.is_empty() || !node.drift.is_empty() || !barred.is_empty();
-            if !is_suspect || self.plan.upkeep.repairs.contains_key(name) {
+            if !is_suspect {
+                continue;
+            }
+            let stage = self.plan.upkeep.repairs.get(name).map(|repair| &repair.stage);
+            let is_watched = stage == Some(&RepairStage::Watching);
+            if stage.is_some() && !is_watched {
                 continue;
             }
             if let Some((slot, card)) = node.observed.cards().find(|it| barred.contains(it.1)) {
@@ -36,9 +41,44 @@ impl Shop<'_, '_> {
             } else if let Some(Breakage { cause, gpus, .. }) = node.breakage()
                 && self.is_ours_to_mend(name, node)
             {
-                let repair = self.new_repair(name, node, cause, gpus);
+                let mut repair = self.new_repair(name, node, cause, gpus);
+                repair.ailment = Some(Ailment::Breakage);
                 self.open(name, node, repair);
+            } else if !is_watched
+                && let Some(ailment) = node.ailment().filter(|it| *it != Ailment::Breakage)
+                && self.is_ours_to_mend(name, node)
+            {
+                self.watch(name, node, ailment);
             }
+        }
+        self.mark_shared();
+    }
+
+    fn watch(&mut self, name: &NodeName, node: &Node, ailment: Ailment) {
+        let found =
+            Vec::from_iter(node.conditions.iter().filter(|it| it.ailment() == Some(ailment)));
+        let gpus = found.iter().filter_map(|condition| condition.gpu.clone()).collect();
+        let mut repair = self.new_repair(name, node, found[0].message.clone(), gpus);
+        repair.ailment = Some(ailment);
+        repair.stage = RepairStage::Watching;
+        self.insert_repair(name, repair);
+    }
+
+    /// The nodes that the breaker keeps in service count too, though they have no repair.
+    fn mark_shared(&mut self) {
+        let now = self.world.now;
+        let is_new = |repair: &Repair| now < repair.since.plus_seconds(TOGETHER_SECONDS);
+        let repairs = &mut self.plan.upkeep.repairs;
+        if !repairs.values().any(|repair| is_new(repair) && !repair.is_shared) {
+            return;
+        }
+        let spared = self.outlook.clusters.values().flat_map(|seen| seen.past_breaker.keys());
+        let spared = spared.filter_map(|name| self.world.nodes.get(name)?.ailment());
+        let new = repairs.values().filter(|repair| is_new(repair)).filter_map(|it| it.ailment);
+        let mut counts = BTreeMap::<_, usize>::new();
+        new.chain(spared).for_each(|ailment| *counts.entry(ailment).or_default() += 1);
+        for repair in repairs.values_mut().filter(|repair| is_new(repair)) {
+            repair.is_shared |= repair.ailment.is_some_and(|ailment| counts[&ailment] > 1);
         }
     }
 
@@ -71,6 +111,8 @@ impl Shop<'_, '_> {
             cause,
             gpus,
             failed_test: None,
+            ailment: None,
+            is_shared: false,
             since: self.world.now.max(node.faults_cleared_at),
             policy: self.policy(name).cloned().unwrap_or_default(),
             rung: None,
@@ -85,19 +127,12 @@ impl Shop<'_, '_> {
     pub(super) fn open(&mut self, name: &NodeName, node: &Node, mut repair: Repair) {
         repair.rung = self.rung_of_relapse(name, node);
         self.note(name, EntryKind::Broken, &repair.gpus, repair.cause.clone());
-        self.plan.upkeep.runs.retain(|other, run| other != name || run.purpose == Purpose::Asked);
+        self.bar_if_offender(name, node, &mut repair);
+        self.insert_repair(name, repair);
+    }
 
-        let cards = repair.gpus.iter().filter_map(|bus_id| node.card_at(bus_id));
-        let offenders = Vec::from_iter(cards.filter(|card| self.is_repeat_offender(card)));
-        let own = self.plan.upkeep.records[name].entries.iter().rev();
-        let own = own.take_while(|entry| entry.at > node.faults_cleared_at);
-        if let Some(card) = offenders.first() {
-            let why = format!("the card {card} has broken {OFFENCES} times in a week");
-            self.record(name).barred.extend(offenders.into_iter().map(str::to_owned));
-            self.bar(name, &mut repair, why);
-        } else if own.filter(|entry| self.is_offence(entry)).count() >= OFFENCES {
-            self.bar(name, &mut repair, format!("it has broken {OFFENCES} times in a week"));
-        }
+    fn insert_repair(&mut self, name: &NodeName, repair: Repair) {
+        self.plan.upkeep.runs.retain(|other, run| other != name || run.purpose == Purpose::Asked);
         self.plan.upkeep.repairs.insert(name.clone(), repair);
     }
 
@@ -105,8 +140,7 @@ impl Shop<'_, '_> {
         let entries = self.plan.upkeep.records.get(name)?.entries.iter().rev();
         let mut entries = entries.take_while(|entry| entry.at > node.faults_cleared_at);
         let repaired = entries.find(|entry| entry.kind == EntryKind::Repaired)?;
-        let mut steps =
-            entries.take_while(|it| !matches!(it.kind, EntryKind::Broken | EntryKind::Glitch));
+        let mut steps = entries.take_while(|it| !it.kind.begins_repair());
         let rung = steps.find_map(|entry| match entry.kind {
             EntryKind::Reset => Some(Rung::Reset),
             EntryKind::Reboot => Some(Rung::Reboot),
@@ -114,50 +148,5 @@ impl Shop<'_, '_> {
             _ => None,
         });
         rung.filter(|_| self.world.now < repaired.at.plus_seconds(RELAPSE_SECONDS))
-    }
-
-    fn is_offence(&self, entry: &Entry) -> bool {
-        entry.kind == EntryKind::Broken && self.world.now < entry.at.plus_seconds(OFFENCE_SECONDS)
-    }
-
-    /// In whichever machines, since an admin last returned it.
-    fn is_repeat_offender(&self, card: &str) -> bool {
-        let entries = self.plan.upkeep.records.values().flat_map(|record| &record.entries);
-        let entries = Vec::from_iter(entries.filter(|it| it.cards.iter().any(|it| it == card)));
-        let resumed = entries.iter().filter(|entry| entry.kind == EntryKind::Resumed);
-        let resumed = resumed.map(|entry| entry.at).max().unwrap_or_default();
-        entries.iter().filter(|it| it.at > resumed && self.is_offence(it)).count() >= OFFENCES
-    }
-
-    /// A card that has been taken out of the machine stays barred.
-    pub(super) fn obey_resume(&mut self, name: &NodeName, node: &Node, repair: &Repair) -> bool {
-        let (slots, cards): (Vec<_>, BTreeSet<_>) =
-            node.observed.cards().map(|(slot, card)| (slot.to_owned(), card)).unzip();
-        let records = self.plan.upkeep.records.values_mut();
-        for record in records.filter(|record| !record.barred.is_empty()) {
-            std::sync::Arc::make_mut(record).barred.retain(|card| !cards.contains(&**card));
-        }
-        self.note(
-            name,
-            EntryKind::Resumed,
-            &slots,
-            format!("an admin returned it: {}", repair.cause),
-        );
-        false
-    }
-
-    /// Returns false if any step has been taken since the repair began.
-    pub(super) fn take_back_offence(&mut self, name: &NodeName) -> bool {
-        use EntryKind::*;
-        let mut entries = self.plan.upkeep.records.get(name).into_iter().flat_map(|it| &it.entries);
-        let last =
-            entries.rfind(|entry| matches!(entry.kind, Broken | Reset | Reboot | PowerCycle));
-        let is_untouched = last.is_some_and(|entry| entry.kind == Broken);
-        if is_untouched
-            && let Some(entry) = self.record(name).entries.iter_mut().rfind(|it| it.kind == Broken)
-        {
-            entry.kind = Glitch;
-        }
-        is_untouched
     }
 }

@@ -4,7 +4,8 @@ use muster_model::{
     conditions::Severity,
     inventory::Node,
     names::NodeName,
-    repair::{Cure, EntryKind, TestOutcome, Verdict},
+    repair::{Ailment, Cure, EntryKind, TestOutcome, Verdict},
+    resources::Test,
 };
 
 use super::{
@@ -51,19 +52,14 @@ impl Shop<'_, '_> {
         let is_connected = node.progress.is_some();
         let is_ready = node.messages(Severity::NotReady).next().is_none();
         let seems_well = is_connected && is_ready && node.breakage().is_none();
-        let is_new_boot = node.boot_id != repair.boot_id;
         match repair.stage {
             RepairStage::Barred(_) => {}
+            RepairStage::Watching if !seems_well || node.ailment().is_some() => {}
+            RepairStage::Watching => self.test_after_glitch(name, node, repair),
             RepairStage::Clearing | RepairStage::Service(_)
                 if seems_well && repair.failed_test.is_none() =>
             {
-                // A node that still has jobs must not stay drained for a fault that has passed.
-                if !is_new_boot && self.take_back_offence(name) {
-                    let text = "the fault has passed by itself".to_owned();
-                    self.note(name, EntryKind::Repaired, &repair.gpus, text);
-                    return false;
-                }
-                self.enter(node, repair, RepairStage::Testing);
+                self.test_after_glitch(name, node, repair)
             }
             RepairStage::Service(_) => {}
             RepairStage::Clearing => self.take_next_rung(name, node, repair),
@@ -81,6 +77,13 @@ impl Shop<'_, '_> {
             RepairStage::Testing => return self.test(name, node, repair),
         }
         true
+    }
+
+    fn test_after_glitch(&mut self, name: &NodeName, node: &Node, repair: &mut Repair) {
+        self.note_glitch(name, node, repair);
+        if !matches!(repair.stage, RepairStage::Barred(_)) {
+            self.enter(node, repair, RepairStage::Testing);
+        }
     }
 
     fn enter(&self, node: &Node, repair: &mut Repair, stage: RepairStage) {
@@ -114,8 +117,14 @@ impl Shop<'_, '_> {
             _ => Cure::Reboot,
         });
         let cure = node.breakage().map(|it| it.mended_by).max(of_test).unwrap_or(Cure::Reboot);
-        let may_restart =
-            repair.policy.reboot && cure != Cure::Service && self.may_restart(name, node);
+        // No reboot mends the cooling or a switch.
+        let is_from_outside = repair.is_shared
+            && repair.ailment != Some(Ailment::Breakage)
+            && node.breakage().is_none();
+        let may_restart = repair.policy.reboot
+            && cure != Cure::Service
+            && !is_from_outside
+            && self.may_restart(name, node);
         let is_possible = |rung: &Rung| match rung {
             Rung::Reset => repair.policy.reset && cure == Cure::Reset && node.answers.is_some(),
             Rung::Reboot => may_restart && node.progress.is_some(),
@@ -237,6 +246,12 @@ impl Shop<'_, '_> {
             self.give_up_rung(name, node, repair, format!("did not help: {}", breakage.cause));
             return true;
         }
+        // The fault is back. What the tests would measure now says nothing of its having passed.
+        if repair.rung.is_none() && node.ailment().is_some() {
+            let runs = &mut self.plan.upkeep.runs;
+            runs.retain(|other, run| other != name || run.purpose != Purpose::Repair);
+            return true;
+        }
         let run = self.plan.upkeep.runs.get(name);
         if run.is_some_and(|run| run.purpose == Purpose::Asked)
             && self.is_in_human_hands(name, node)
@@ -253,6 +268,9 @@ impl Shop<'_, '_> {
             Some(_) => repair.policy.tests_or_default(),
             None => of_a_spare(&repair.policy),
         };
+        if repair.ailment == Some(Ailment::Port) && repair.policy.tests.is_empty() {
+            tests.push(Test::IbWriteBw);
+        }
         let failed = self.failures(name).map(|outcome| &outcome.test);
         for test in repair.failed_test.iter().chain(failed) {
             if !tests.contains(test) {

@@ -5,6 +5,7 @@ pub mod faults;
 mod figures;
 mod intake;
 mod ladder;
+mod offences;
 mod outages;
 mod place;
 pub mod requeue;

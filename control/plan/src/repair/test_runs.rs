@@ -227,7 +227,7 @@ impl Shop<'_, '_> {
             && match run.purpose {
                 Purpose::Routine | Purpose::Suspect => self.is_at_leisure(name, node),
                 Purpose::Asked => {
-                    repair.is_none_or(|repair| repair.needs_service())
+                    repair.is_none_or(|repair| repair.is_at_rest())
                         || self.is_in_human_hands(name, node)
                 }
                 Purpose::Arrival | Purpose::Repair => {

@@ -255,21 +255,85 @@ fn only_a_dead_gpu_requeues_and_no_job_is_taken_round_the_cluster() {
     }
 }
 
+/// Each of these nodes fails the check for a while, and then two hours pass.
+fn glitch(site: &mut Site, nodes: &[NodeName], check: &str) {
+    for fault in [Some(check), None] {
+        nodes.iter().for_each(|node| set_fault(site, node, fault));
+        site.settle();
+    }
+    site.now = site.now.plus_seconds(7200);
+    site.settle();
+}
+
 #[test]
-fn faults_that_pass_by_themselves_make_no_offender_and_hold_no_busy_node() {
-    for health in ["", "reset: false"] {
-        let (mut site, g1) = cluster(2, health);
-        assert!(site.start(&g1, None));
-        for _ in 0..4 {
-            site.raise_xid(&g1, 0, 119, None);
+fn a_fault_of_the_hardware_that_passes_is_tested_after_the_last_job_and_is_an_offence() {
+    for check in ["xid", "slowdown", "infiniband", "roce"] {
+        let (mut site, g1) = cluster(2, "reboot: true");
+        for is_offender in [false, false, true] {
+            assert!(site.start(&g1, None));
+            let tests_run = site.bench(&g1).tests_run;
+            glitch(&mut site, std::slice::from_ref(&g1), check);
+            assert_eq!(drained(&mut site), "g1", "{check}");
+            site.slurm("a").jobs.clear();
             site.settle();
-            set_fault(&mut site, &g1, None);
-            site.settle();
-            assert_eq!(stage(&site, &g1), None);
-            site.now = site.now.plus_seconds(7200);
-            site.settle();
-            assert_eq!(drained(&mut site), "");
+            let is_tested = site.bench(&g1).tests_run > tests_run;
+            assert_eq!((is_tested, drained(&mut site) == "g1"), (!is_offender, is_offender));
         }
+        assert_eq!(site.bench(&g1).rungs, []);
+        let has_tried_ports = site.plan.upkeep.records[&g1].result(&name("ib_write_bw")).is_some();
+        assert_eq!(has_tried_ports, ["infiniband", "roce"].contains(&check));
+    }
+}
+
+#[test]
+fn a_full_disk_or_a_site_check_needs_no_test_and_is_no_offence() {
+    for check in ["disk", "script"] {
+        let (mut site, g1) = cluster(2, "reboot: true");
+        assert!(site.start(&g1, None));
+        (0..3).for_each(|_| glitch(&mut site, std::slice::from_ref(&g1), check));
+        assert_eq!((drained(&mut site), site.bench(&g1).tests_run), (String::new(), 0));
+    }
+}
+
+#[test]
+fn a_slowdown_gets_no_rung_until_its_node_fails_a_test_or_breaks() {
+    for breaks in [false, true] {
+        let (mut site, g1) = cluster(2, "reboot: true");
+        set_fault(&mut site, &g1, Some("slowdown"));
+        run(&mut site, |_| {});
+        assert_eq!(
+            (stage(&site, &g1), site.bench(&g1).rungs.len()),
+            (Some(RepairStage::Watching), 0)
+        );
+        site.bench(&g1).fails_tests = true;
+        match breaks {
+            true => site.raise_xid(&g1, 0, 79, Some(Rung::Reset)),
+            false => set_fault(&mut site, &g1, None),
+        }
+        run(&mut site, |_| {});
+        assert_eq!(site.bench(&g1).rungs, [Rung::Reset, Rung::Reboot, Rung::PowerCycle]);
+        assert_eq!(drained(&mut site), "g1");
+    }
+}
+
+#[test]
+fn a_cause_outside_the_nodes_makes_no_offender_and_reboots_nothing() {
+    // With three nodes the breaker drains one, and with six of them three.
+    for (count, percent, out) in [(3, 30, "g1"), (6, 50, "g[1-3]")] {
+        let (mut site, _) =
+            cluster(count, &format!("reboot: true, max_drained_percent: {percent}"));
+        let nodes = Vec::from_iter((1..=count).map(|n| name(&format!("g{n}"))));
+        (0..3).for_each(|_| glitch(&mut site, &nodes, "slowdown"));
+        assert_eq!(site.entries(&nodes[0], EntryKind::SharedGlitch), 3);
+        assert_eq!(drained(&mut site), "");
+
+        nodes.iter().for_each(|node| site.bench(node).fails_tests = true);
+        (0..2).for_each(|_| glitch(&mut site, &nodes, "slowdown"));
+        run(&mut site, |_| {});
+        assert_eq!(drained(&mut site), out);
+        assert!(
+            nodes.iter().all(|node| site.bench(node).rungs.iter().all(|it| *it == Rung::Reset))
+        );
     }
 }
 

@@ -67,7 +67,7 @@ fn check(state: &State, name: &NodeName) -> Result<()> {
         "it is a head or a login node, which is never idle"
     } else if upkeep.hold(name).is_some()
         && node.drained_by_admin.is_none()
-        && !upkeep.repairs.get(name).is_some_and(|it| it.needs_service())
+        && !upkeep.repairs.get(name).is_some_and(|it| it.is_at_rest())
     {
         "Muster is repairing or testing it; see `muster node history`"
     } else {

@@ -41,6 +41,8 @@ fn action(kind: EntryKind) -> Option<(&'static str, bool)> {
         TestInconclusive => ("node.test_inconclusive", true),
         Repaired => ("node.repaired", false),
         Service => ("node.needs_service", true),
-        Fault | Recovered | Broken | Glitch | TestPassed | TestNotRun | Resumed => return None,
+        Fault | Recovered | Broken | Glitch | SharedGlitch | TestPassed | TestNotRun | Resumed => {
+            return None;
+        }
     })
 }

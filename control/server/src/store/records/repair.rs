@@ -17,6 +17,8 @@ stored! {
         cause: String,
         gpus: Vec<String>,
         failed_test: Option<Test>,
+        ailment: Option<Ailment>,
+        is_shared: bool,
         since: Timestamp,
         policy: HealthPolicy,
         rung: Option<Rung>,
@@ -86,6 +88,14 @@ stored! {
 }
 
 stored_enum! {
+    enum Ailment for repair::Ailment {
+        Slowdown,
+        Port,
+        Breakage,
+    }
+}
+
+stored_enum! {
     enum Rung for plan::Rung {
         Reset,
         Reboot,
@@ -95,6 +105,7 @@ stored_enum! {
 
 stored_enum! {
     enum RepairStage for plan::RepairStage {
+        Watching,
         Clearing,
         Acting,
         Settling,
@@ -130,6 +141,7 @@ stored_enum! {
         Recovered,
         Broken,
         Glitch,
+        SharedGlitch,
         Requeued,
         Replaced,
         Reset,
