@@ -22,7 +22,7 @@ pub struct HealthPolicy {
     pub reset: bool,
     /// Where a reset does not mend a node, reboots it, and then cycles its power.
     pub reboot: bool,
-    /// Gives a sick or dead worker's place to a free, tested machine.
+    /// Gives a sick or dead worker's place to a free machine, a tested one first.
     #[serde(skip_serializing_if = "is_default")]
     pub replace: bool,
     /// Requeues the jobs that hold a GPU which can no longer compute, if they allow it.

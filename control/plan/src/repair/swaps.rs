@@ -1,4 +1,4 @@
-//! `health.replace`: a sick or dead worker gives its seat to the nearest tested spare.
+//! `health.replace`: a sick or dead worker gives its seat to the nearest spare, a tested one first.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
@@ -8,7 +8,7 @@ use muster_model::{
     inventory::Node,
     names::NodeName,
     repair::{EntryKind, Verdict},
-    resources::{HealthPolicy, Role},
+    resources::{HealthPolicy, Role, Test},
 };
 
 use super::{Shop, test_schedule::of_a_spare};
@@ -73,7 +73,7 @@ impl Shop<'_, '_> {
             return false;
         }
         let mut room = self.room_in_breaker(context);
-        let (mut tested, mut refused) = (BTreeMap::new(), BTreeMap::<_, Vec<_>>::new());
+        let (mut fit, mut refused) = (BTreeMap::new(), BTreeMap::<_, Vec<_>>::new());
         let mut has_swapped = false;
         for (name, pool, outage) in sick {
             let Some(node) = self.world.nodes.get(&name) else { continue };
@@ -85,16 +85,20 @@ impl Shop<'_, '_> {
                 continue;
             }
             let is_within_breaker = room > 0;
-            let spares = tested.entry(pool.clone()).or_insert_with(|| {
-                let mut spares = allocate::spares(context, self.plan, pool.as_ref());
-                spares.retain(|spare| self.is_tested(spare, policy));
-                spares
+            let spares = fit.entry(pool.clone()).or_insert_with(|| {
+                let spares = allocate::spares(context, self.plan, pool.as_ref()).into_iter();
+                Vec::from_iter(
+                    spares.filter_map(|it| Some((it, self.passed_as_spare(it, policy)?))),
+                )
             });
-            let has_none = spares.iter().all(|spare| promised.contains(*spare));
-            let spares = spares.iter().filter(|it| is_within_breaker && !promised.contains(**it));
-            let Some(&spare) = spares.min_by_key(|it| self.distance(&name, it)) else {
+            let has_none = spares.iter().all(|(spare, _)| promised.contains(*spare));
+            let spares =
+                spares.iter().filter(|(it, _)| is_within_breaker && !promised.contains(*it));
+            let best =
+                spares.min_by_key(|(it, passed)| (passed.is_empty(), self.distance(&name, it)));
+            let Some(&(spare, ref passed)) = best else {
                 let why = match has_none {
-                    true => "no tested machine of its SKU is free",
+                    true => "no machine of its SKU is free and through its tests",
                     false => {
                         "too many have been replaced within an hour, or are still sick (health.max_drained_percent)"
                     }
@@ -102,7 +106,14 @@ impl Shop<'_, '_> {
                 refused.entry(why).or_default().push(name);
                 continue;
             };
-            self.note(&name, EntryKind::Replaced, &[], format!("it gives its place to {spare}"));
+            let proof = match Vec::from_iter(passed.iter().map(Test::to_string)).join(", ") {
+                none if none.is_empty() => {
+                    "only its health checks, since no test could run".to_owned()
+                }
+                tests => tests,
+            };
+            let text = format!("it gives its place to {spare}, which has passed {proof}");
+            self.note(&name, EntryKind::Replaced, &[], text);
             let now = self.world.now;
             let cluster = cluster_mut(self.plan, context);
             cluster.evicted.insert(name.clone());
@@ -145,18 +156,20 @@ impl Shop<'_, '_> {
         )
     }
 
-    /// The default tests count where their tools are. Those that were named must have passed.
-    fn is_tested(&self, name: &NodeName, policy: &HealthPolicy) -> bool {
-        let record = self.plan.upkeep.records.get(name);
-        let is_free = self.plan.membership(name).is_none();
-        is_free
-            && of_a_spare(policy).iter().all(|test| {
-                match record.and_then(|record| record.result(test)).map(|it| it.outcome.verdict) {
-                    Some(Verdict::Passed | Verdict::DoesNotApply) => true,
-                    Some(Verdict::NotRun) => policy.tests.is_empty(),
-                    Some(Verdict::Failed | Verdict::Inconclusive) | None => false,
-                }
-            })
+    /// The tests that it has passed, unless it is no spare. The default tests are tried where their
+    /// tools are. Those that were named must have passed.
+    fn passed_as_spare(&self, name: &NodeName, policy: &HealthPolicy) -> Option<Vec<Test>> {
+        let mut passed = Vec::new();
+        for test in of_a_spare(policy) {
+            match self.plan.upkeep.records.get(name)?.result(&test)?.outcome.verdict {
+                Verdict::Passed => passed.push(test),
+                Verdict::DoesNotApply => {}
+                Verdict::NotRun if policy.tests.is_empty() => {}
+                Verdict::NotRun | Verdict::Failed | Verdict::Inconclusive => return None,
+            }
+        }
+        let is_fit = self.plan.membership(name).is_none() && self.failures(name).next().is_none();
+        is_fit.then_some(passed)
     }
 
     fn find_leaves(&self) -> Vec<Leaves> {

@@ -412,3 +412,25 @@ fn a_node_under_repair_is_the_first_to_leave_and_is_not_counted_as_free() {
     assert_eq!(site.members("a"), "g2,vm1");
     assert_eq!(muster_plan::obstacle(&site.plan, &g1, &site.nodes[&g1]), Some("under repair"));
 }
+
+#[test]
+fn a_spare_that_passed_comes_before_a_nearer_one_on_which_no_test_could_run() {
+    for (with_tools, told) in [
+        ("g6", "g6, which has passed dcgm, nccl"),
+        ("", "g4, which has passed only its health checks, since no test could run"),
+    ] {
+        let mut site = site();
+        site.names().iter().for_each(|node| site.bench(node).lacks_tools = **node != *with_tools);
+        for node in ["g1", "g4"] {
+            site.nodes.get_mut(&name(node)).unwrap().labels.insert("rack".into(), "r1".into());
+        }
+        settled(&mut site, "pools: { gpu: { sku: gpu, count: 2 } }, health: { replace: true }");
+        let g1 = name("g1");
+        site.raise_xid(&g1, 0, 79, None);
+        site.settle();
+        let mut entries = site.plan.upkeep.records[&g1].entries.iter();
+        let swap = entries.find(|entry| entry.kind == EntryKind::Replaced).unwrap();
+        assert_eq!(swap.text, format!("it gives its place to {told}"));
+        assert!(site.plan.membership(&name(&told[..2])).is_some());
+    }
+}
