@@ -8,6 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use muster_model::{
     cluster_state::ClusterState,
     names::{Name, NodeName},
+    repair::Verdict,
 };
 use muster_plan::{ClusterPlan, Hands, Plan, Requeue, invariants, machines_held};
 
@@ -48,6 +49,7 @@ impl Site {
         }
         self.check_releases(old);
         self.check_repairs(old);
+        self.check_returns(old);
         let reboots = self.outlook.reboots.keys();
         reboots
             .filter(|node| !self.machines.contains_key(node))
@@ -108,6 +110,30 @@ impl Site {
             for requeue in cluster.orders.requeues.iter().filter(is_new) {
                 let is_dead = self.nodes[&requeue.node].dead_gpus().next().is_some();
                 assert!(is_dead, "rule 1: a job on {} is requeued for nothing", requeue.node);
+            }
+        }
+    }
+
+    /// Only its tests or an admin end a repair, and no breaker spares a GPU that a test has named.
+    fn check_returns(&self, old: &Plan) {
+        let upkeep = &self.plan.upkeep;
+        for (name, node) in &self.nodes {
+            if upkeep.repairs.contains_key(name) {
+                continue;
+            }
+            let results = upkeep.records.get(name).into_iter().flat_map(|record| &record.results);
+            let standing = results.filter(|result| result.at >= node.faults_cleared_at);
+            let is_blamed = standing.clone().any(|result| result.outcome.blames_gpu());
+            assert!(!is_blamed, "rule 6: a test has named a GPU of {name}, which is in service");
+
+            let ended =
+                old.upkeep.repairs.get(name).filter(|it| it.since >= node.faults_cleared_at);
+            if let Some(repair) = ended {
+                let since = standing.filter(|result| result.at >= repair.stage_since);
+                let verdicts = Vec::from_iter(since.map(|result| result.outcome.verdict));
+                assert!(!verdicts.is_empty(), "{name} returns untested from {repair:?}");
+                let is_bad = |verdict| matches!(verdict, Verdict::Failed | Verdict::Inconclusive);
+                assert!(!verdicts.into_iter().any(is_bad), "{name} returns without a pass");
             }
         }
     }

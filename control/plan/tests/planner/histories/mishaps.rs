@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use fastrand::Rng;
 use muster_model::names::NodeName;
-use muster_plan::{Boots, Rung};
+use muster_plan::{Boots, RepairStage, Rung};
 
 use super::{
     History,
@@ -62,13 +62,29 @@ impl History {
                 let rungs = [None, Some(Rung::Reset), Some(Rung::Reboot), Some(Rung::PowerCycle)];
                 site.raise_xid(node, self.rng.usize(..2), 79, self.rng.choice(rungs).unwrap());
                 site.bench(node).fails_tests = self.rng.u8(..4) == 0;
+                let other = &crate::site::name(&format!("g{}", self.rng.u8(1..=6)));
+                match self.rng.u8(..4) {
+                    0 => site.bench(other).fails_pairs = true,
+                    1 => {
+                        site.bench(other).fails_tests = true;
+                        site.bench(other).is_gpu_blamed = self.rng.bool();
+                    }
+                    _ => {}
+                }
                 site.slurms.values_mut().for_each(|slurm| slurm.has_gpu_jobs = true);
             }
-            32..36 => set_fault(
-                site,
-                node,
-                self.rng.choice([None, None, Some("xid"), Some("script")]).unwrap(),
-            ),
+            32..36 => {
+                let check = self.rng.choice(["xid", "script", "slowdown", "infiniband"]);
+                set_fault(site, node, check.filter(|_| self.rng.bool()));
+            }
+            // Whatever waits for its fault to pass.
+            36..38 if !node.starts_with('g') => {
+                let repairs = site.plan.upkeep.repairs.iter();
+                let watched = repairs.filter(|(_, repair)| repair.stage == RepairStage::Watching);
+                for node in Vec::from_iter(watched.map(|(node, _)| node.clone())) {
+                    set_fault(site, &node, None);
+                }
+            }
             36..38 if node.starts_with('g') => {
                 let machine = site.nodes.get_mut(node).unwrap();
                 machine.observed = Arc::new(gpu_node(self.rng.u32(2..=4)));

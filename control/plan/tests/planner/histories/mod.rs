@@ -12,7 +12,7 @@ use std::{
 };
 
 use fastrand::Rng;
-use muster_model::{intent::Intent, names::NodeName, reasons::Wait};
+use muster_model::{intent::Intent, names::NodeName, reasons::Wait, repair::EntryKind};
 use muster_plan::{Plan, Rung};
 
 use crate::{
@@ -135,6 +135,13 @@ impl History {
                 Vec::from_iter(self.site.plan.upkeep.repairs.values().filter_map(|it| it.rung));
             self.count("resets", rungs.contains(&Rung::Reset));
             self.count("repairs past a reset", rungs.iter().any(|rung| *rung > Rung::Reset));
+            let upkeep = &self.site.plan.upkeep;
+            let entries = upkeep.records.values().flat_map(|record| &record.entries);
+            let has_entry = |kind| entries.clone().any(|entry| entry.kind == kind);
+            let [has_glitched, is_undecided] =
+                [EntryKind::Glitch, EntryKind::TestInconclusive].map(has_entry);
+            self.count("faults that passed", has_glitched);
+            self.count("pairs with no verdict", is_undecided);
             let clusters = self.site.plan.clusters.values();
             let has_swapped = clusters.clone().any(|cluster| !cluster.swapped.is_empty());
             let has_requeued = clusters.clone().any(|cluster| !cluster.orders.requeues.is_empty());
@@ -186,7 +193,7 @@ fn no_history_breaks_a_rule_of_safety_or_fails_to_settle() {
     println!("{total:#?}");
     let cut_short = total.remove("histories cut short").unwrap_or(0);
     let is_thorough = cut_short < seeds / 20
-        && total.len() == 25
+        && total.len() == 27
         && total.values().all(|count| *count > seeds / 100);
     assert!(seeds < 1000 || is_thorough, "the histories prove too little: {total:#?}");
 }

@@ -24,6 +24,7 @@ impl History {
         for node in site.names() {
             set_fault(site, &node, None);
             site.bench(&node).fails_tests = false;
+            site.bench(&node).fails_pairs = false;
             resume(site, &node);
         }
         site.round();
@@ -122,7 +123,10 @@ pub(super) fn resume(site: &mut Site, node: &NodeName) {
     }
     site.nodes.get_mut(node).unwrap().drained_by_admin = None;
     site.oracle.drained_by_person.remove(node);
-    if site.plan.upkeep.repairs.get(node).is_some_and(|repair| repair.needs_service()) {
+    // Two nodes under repair cannot be each other's partner.
+    let upkeep = &site.plan.upkeep;
+    let is_undecided = upkeep.runs.get(node).is_some_and(|run| run.undecided_since.is_some());
+    if is_undecided || upkeep.repairs.get(node).is_some_and(|repair| repair.needs_service()) {
         site.nodes.get_mut(node).unwrap().faults_cleared_at = site.stamp().at;
     }
     // A cluster may have no other machine for its head.
