@@ -25,6 +25,13 @@ fn a_slow_node_is_found_on_arrival_and_tests_give_way_to_jobs() {
     assert_says(lab.refusal("node test head"), "never idle");
     assert_says(lab.refusal("node test gpu1 -t dgcm"), "is no test");
 
+    // With the others drained, nothing tells which of a slow pair it is.
+    lab.muster("node drain gpu[3-4] --reason cabling");
+    lab.host("gpu2").make_slow(true);
+    assert_says(exits_with(1, &mut lab.command("node test gpu1 -t ib_write_bw")), "a third idle node");
+    assert_says(lab.muster("node test gpu1 --last"), "inconclusive");
+    lab.host("gpu2").make_slow(false);
+
     let host = lab.host("gpu1");
     host.hold_tests(true);
     lab.muster("node test gpu1 -t dcgm --no-wait");

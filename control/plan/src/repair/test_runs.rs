@@ -149,7 +149,7 @@ impl Shop<'_, '_> {
 
     fn conclude(&mut self, name: &NodeName, run: &mut TestRun, outcome: TestOutcome) {
         self.note_outcome(name, &outcome);
-        run.first_partner.take_if(|_| run.pending.first() == Some(&outcome.test));
+        run.first_partner = None;
         run.undecided_since = None;
         run.pending.retain(|test| *test != outcome.test);
         run.done.push(outcome);
