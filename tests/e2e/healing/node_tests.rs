@@ -28,7 +28,10 @@ fn a_slow_node_is_found_on_arrival_and_tests_give_way_to_jobs() {
     // With the others drained, nothing tells which of a slow pair it is.
     lab.muster("node drain gpu[3-4] --reason cabling");
     lab.host("gpu2").make_slow(true);
-    assert_says(exits_with(1, &mut lab.command("node test gpu1 -t ib_write_bw")), "a third idle node");
+    assert_says(
+        exits_with(1, &mut lab.command("node test gpu1 -t ib_write_bw")),
+        "a third idle node",
+    );
     assert_says(lab.muster("node test gpu1 --last"), "inconclusive");
     lab.host("gpu2").make_slow(false);
 
