@@ -37,6 +37,10 @@ timeout 120 sh -c 'until grep -q idle /printed; do sleep 1; done'
 cat /printed
 test "$(as_newcomer timeout 60 srun hostname)" = clean
 echo "A job ran."
+if [ -e /usr/lib/muster/libmuster_spank.so ]; then
+    echo 'required /usr/lib/muster/libmuster_spank.so shared /home/newcomer/up/gres.conf' >/home/newcomer/up/plugstack.conf
+    as_newcomer srun --help | grep -e --gpu_cmode
+fi
 END
 
 # Whatever it starts ends with its PID namespace, and reaches no network.
