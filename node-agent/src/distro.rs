@@ -1,15 +1,19 @@
-//! What differs between Linux distributions. To support another, add a row to [`DISTROS`].
+//! What differs between Linux distributions. To support another, add a row to `rows.rs`.
+
+mod rows;
 
 use std::{fs, path::Path, sync::LazyLock};
 
-use muster_proto::SLURM_CLIENTS;
+use anyhow::{Context, Result};
 
+use self::rows::DISTROS;
 use crate::text;
 
 #[derive(Clone, Copy)]
 pub struct Distro {
     /// The values of os-release's `ID` or `ID_LIKE` that it stands for.
     ids: &'static [&'static str],
+    pub packager: Packager,
     /// What installs the packages that follow it.
     pub install: &'static str,
     /// Each package with the programs that the agent takes from it.
@@ -17,6 +21,12 @@ pub struct Distro {
     pub units: Units,
     pub paths: SystemPaths,
     pub pam: Pam,
+}
+
+#[derive(Clone, Copy)]
+pub enum Packager {
+    Apt,
+    Dnf,
 }
 
 #[derive(Clone, Copy)]
@@ -28,6 +38,8 @@ pub struct Units {
     pub sshd: &'static str,
     pub nfs_server: &'static str,
     pub sssd: &'static str,
+    /// Follow `Environment=OPTIONS=` in a drop-in, and make munged take it.
+    pub munged_settings: &'static str,
 }
 
 /// Where the distribution's packages expect things.
@@ -39,8 +51,10 @@ pub struct SystemPaths {
     pub munge_key: &'static str,
     pub munge_socket: &'static str,
     pub munge_log: &'static str,
-    /// sshd does not start without this empty folder.
-    pub sshd_chroot: &'static str,
+    /// Added to the PATH.
+    pub more_programs: &'static str,
+    /// sshd does not start without this empty folder. `None` where a package has it.
+    pub sshd_chroot: Option<&'static str>,
     /// Holds Muster's SPANK plugin, and the agent's copy of `muster`.
     pub plugins: &'static str,
     /// Users' mail, crontabs and `at` jobs.
@@ -60,87 +74,33 @@ pub struct Pam {
     /// The session rules of a login into a job. They must not reach pam_systemd, which would move
     /// it out of the job's cgroup. No `include`: a jump must be able to count them.
     pub job_session: &'static [&'static str],
+    /// The session rules that give a directory's user a home.
+    pub make_home: &'static [&'static str],
+    /// What makes NSS and PAM ask SSSD.
+    pub use_sssd: &'static str,
 }
 
-/// The first row also serves every distribution that has none.
-const DISTROS: &[Distro] = &[Distro {
-    ids: &["debian", "ubuntu"],
-    install: "apt install",
-    packages: &[
-        ("munge", &["munged"]),
-        ("slurm-client", SLURM_CLIENTS),
-        ("slurmctld", &["slurmctld"]),
-        ("slurmd", &["slurmd"]),
-        ("slurmdbd", &["slurmdbd"]),
-        ("mariadb-client", &["mariadb", "mariadb-dump"]),
-        ("mariadb-server", &["mariadbd", "mariadb-install-db"]),
-        ("openssh-server", &["sshd"]),
-        ("openssh-client", &["ssh-keygen"]),
-        ("nfs-kernel-server", &["exportfs"]),
-        ("iproute2", &["ip"]),
-        ("systemd-resolved", &["resolvectl"]),
-        ("e2fsprogs", &["mkfs.ext4"]),
-        ("btrfs-progs", &["mkfs.btrfs"]),
-        ("sssd-ldap libnss-sss libpam-sss", &["sssd", "sss_ssh_authorizedkeys"]),
-        ("crun", &["crun"]),
-        ("podman", &["podman"]),
-        ("uidmap", &["newuidmap"]),
-        ("sudo", &["sudo"]),
-        ("perftest", &["ib_write_bw"]),
-        ("stress-ng", &["stress-ng"]),
-        ("util-linux", &["blkdiscard", "blkid", "lsblk", "setpriv", "setsid", "wipefs"]),
-    ],
-    units: Units {
-        munged: "munge.service",
-        slurmctld: "slurmctld.service",
-        slurmd: "slurmd.service",
-        slurmdbd: "slurmdbd.service",
-        sshd: "ssh.service",
-        nfs_server: "nfs-server.service",
-        sssd: "sssd.service",
-    },
-    paths: SystemPaths {
-        slurm_config: "/etc/slurm",
-        slurm_state: "/var/lib/slurm",
-        slurm_log: "/var/log/slurm",
-        munge_key: "/etc/munge/munge.key",
-        munge_socket: "/run/munge/munge.socket.2",
-        munge_log: "/var/log/munge/munged.log",
-        sshd_chroot: "/run/sshd",
-        plugins: "/usr/lib/muster",
-        user_spools: &["/var/mail", "/var/spool/cron/crontabs", "/var/spool/cron/atjobs"],
-        slurm_plugins: &[
-            "/usr/lib/x86_64-linux-gnu/slurm",
-            "/usr/lib/aarch64-linux-gnu/slurm",
-            "/usr/local/lib/slurm",
-        ],
-    },
-    pam: Pam {
-        sshd: "/etc/pam.d/sshd",
-        module_dirs: &[
-            "/lib/x86_64-linux-gnu/security",
-            "/lib/aarch64-linux-gnu/security",
-            "/lib/powerpc64le-linux-gnu/security",
-            "/lib/security",
-        ],
-        adopt_package: "libpam-slurm-adopt",
-        job_session: &[
-            "required pam_loginuid.so",
-            "optional pam_keyinit.so force revoke",
-            "substack common-session-noninteractive",
-            "required pam_env.so",
-            "optional pam_env.so envfile=/etc/default/locale",
-        ],
-    },
-}];
-
-/// That of the machine which the agent runs on, whatever `--root` says.
+/// That of the machine which the agent runs on, whatever `--root` says. An unknown one, where
+/// the agent changes nothing outside its state directory, gets the first row.
 pub fn current() -> &'static Distro {
     static CURRENT: LazyLock<&Distro> = LazyLock::new(|| {
         let release = OsRelease::read(Path::new("/")).unwrap_or_default();
-        release.row_in(DISTROS)
+        release.row().unwrap_or(&DISTROS[0])
     });
     &CURRENT
+}
+
+/// Another distribution's PAM rules could shut everyone out.
+pub fn ensure_known() -> Result<()> {
+    let release = OsRelease::read(Path::new("/"))
+        .context("--manage-host needs /etc/os-release, to know the distribution")?;
+    release.row().map(drop).with_context(|| {
+        format!(
+            "--manage-host does not know the distribution {:?}, only Debian, Ubuntu and the RHEL \
+             family: run the agent without it",
+            [&*release.id, &release.version_id].join(" ").trim()
+        )
+    })
 }
 
 impl Distro {
@@ -176,9 +136,9 @@ impl OsRelease {
         Self { id: value("ID"), version_id: value("VERSION_ID"), id_like: value("ID_LIKE") }
     }
 
-    fn row_in<'a>(&self, rows: &'a [Distro]) -> &'a Distro {
+    fn row(&self) -> Option<&'static Distro> {
         let mut ids = [self.id.as_str()].into_iter().chain(self.id_like.split_whitespace());
-        ids.find_map(|id| rows.iter().find(|row| row.ids.contains(&id))).unwrap_or(&rows[0])
+        ids.find_map(|id| DISTROS.iter().find(|row| row.ids.contains(&id)))
     }
 }
 
@@ -187,12 +147,22 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_distribution_gets_its_own_row_or_its_parents_or_the_first() {
-        let rows = [DISTROS[0], Distro { ids: &["rhel"], install: "dnf install", ..DISTROS[0] }];
-        let install = |content| OsRelease::parse(content).row_in(&rows).install;
-        assert_eq!(install("ID=ubuntu\nID_LIKE=debian\n"), "apt install");
-        assert_eq!(install("ID=\"rocky\"\nID_LIKE=\"rhel centos fedora\"\n"), "dnf install");
-        assert_eq!(install("ID=arch\n"), "apt install");
-        assert_eq!(install(""), "apt install");
+    fn a_distribution_gets_its_own_row_or_its_parents_or_none() {
+        let install = |content| OsRelease::parse(content).row().map(|row| row.install);
+        for content in ["ID=debian", "ID=ubuntu\nID_LIKE=debian", "ID=pop\nID_LIKE='ubuntu debian'"]
+        {
+            assert_eq!(install(content), Some("apt install"), "{content}");
+        }
+        for content in [
+            "ID=\"rocky\"\nID_LIKE=\"rhel centos fedora\"\n",
+            "ID=\"rhel\"\nID_LIKE=\"fedora\"\n",
+            "ID=\"navy\"\nID_LIKE=\"rhel fedora\"\n",
+        ] {
+            assert_eq!(install(content), Some("dnf install"), "{content}");
+        }
+        for content in ["ID=fedora", "ID=\"amzn\"\nID_LIKE=\"fedora\"", "ID=sles\nID_LIKE=suse", ""]
+        {
+            assert_eq!(install(content), None, "{content}");
+        }
     }
 }

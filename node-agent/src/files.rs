@@ -9,7 +9,7 @@ use std::{
 
 use anyhow::{Context, Result};
 
-use crate::nss;
+use crate::{nss, selinux};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Owner {
@@ -63,6 +63,7 @@ fn write(
         file.write_all(content)?;
         fchown(file.as_file(), owner.map(|owner| owner.uid), owner.map(|owner| owner.gid))?;
         file.as_file().set_permissions(Permissions::from_mode(mode))?;
+        selinux::copy_label(path, file.path());
         sync(file.as_file())?;
         file.persist(path)?;
         sync(&File::open(dir)?)

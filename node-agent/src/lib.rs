@@ -20,6 +20,8 @@ pub mod remote;
 mod repair;
 mod roce;
 pub mod run;
+mod selinux;
 pub mod session;
+mod spool;
 mod text;
 pub mod tpm;

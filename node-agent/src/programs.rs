@@ -7,11 +7,13 @@ use std::{
     os::fd::AsFd,
     path::{Path, PathBuf},
     process::{Command, ExitStatus, Stdio},
+    sync::OnceLock,
     thread,
     time::Duration,
 };
 
 use anyhow::{Context, Result, ensure};
+use muster_proto::SLURM_CLIENTS;
 use nix::libc::{SIGKILL, SIGTERM};
 use process_wrap::tokio::{ChildWrapper, CommandWrap, ProcessGroup};
 use tokio::{io::AsyncReadExt, net::unix::pipe, time::timeout};
@@ -28,15 +30,38 @@ const MOST_OUTPUT_BYTES: usize = 256 << 20;
 /// All that a pipe holds, where pages have 64 KiB.
 const PIPE_BYTES: usize = 1 << 20;
 
+static SLURM_PREFIX: OnceLock<PathBuf> = OnceLock::new();
+
+/// Only the first call counts.
+pub fn set_slurm_prefix(prefix: PathBuf) {
+    SLURM_PREFIX.get_or_init(|| prefix);
+}
+
+/// Set where Slurm is not from the distribution's packages.
+pub fn slurm_prefix() -> Option<&'static Path> {
+    SLURM_PREFIX.get().map(PathBuf::as_path)
+}
+
 /// The agent's PATH, and the folders of daemons, which an ordinary user's lacks.
 pub fn search_path() -> OsString {
     let mut path = env::var_os("PATH").unwrap_or_else(|| "/usr/local/bin".into());
     path.push(":/usr/local/sbin:/usr/sbin:/usr/bin:/sbin:/bin");
+    path.push(distro::current().paths.more_programs);
+    // Last, since it may lie on a mount that hangs.
+    if let Some(prefix) = slurm_prefix() {
+        path.push(format!(":{0}/sbin:{0}/bin", prefix.display()));
+    }
     path
 }
 
 /// The error says which package to install.
 pub fn find(program: &str) -> Result<PathBuf> {
+    let is_slurms = program.starts_with("slurm") || SLURM_CLIENTS.contains(&program);
+    if let Some(prefix) = slurm_prefix().filter(|_| is_slurms) {
+        let places = ["sbin", "bin"].map(|folder| prefix.join(folder).join(program));
+        let found = places.into_iter().find(|path| path.is_file());
+        return found.with_context(|| format!("{program} is not under {}", prefix.display()));
+    }
     let found =
         which::which_in_global(program, Some(search_path()))?.find(|path| path.is_absolute());
     let distro = distro::current();

@@ -1,6 +1,7 @@
 //! `muster-agent run` and `stop`: joins the monitor, the session and the applier into one process.
 
 mod lock;
+mod used_token;
 
 use std::{
     fs::{self, File},
@@ -25,7 +26,7 @@ use tracing::{Level, info, warn};
 use tracing_subscriber::fmt::writer::MakeWriterExt;
 
 use crate::{
-    apply, diagnostics, links,
+    apply, diagnostics, distro, links,
     log_file::LogFile,
     monitor, probe, programs, remote, repair, roce,
     session::{Identity, Session},
@@ -46,6 +47,9 @@ pub struct Args {
     /// A file that holds the join token, which keeps it out of the process list
     #[arg(long, value_name = "FILE")]
     token_file: Option<PathBuf>,
+    /// Once enrolled, erase the join token from this file, such as the token's or the unit's settings
+    #[arg(long, value_name = "FILE")]
+    erase_token_from: Vec<PathBuf>,
     /// Holds the node's key, and without --manage-host Slurm's files too
     #[arg(long, value_name = "DIR")]
     state_dir: PathBuf,
@@ -58,6 +62,9 @@ pub struct Args {
     /// Change this machine's host name, users, mounts, /etc and systemd units for its role
     #[arg(long)]
     manage_host: bool,
+    /// Use the Slurm in DIR/sbin and DIR/bin, and with --manage-host give it systemd units
+    #[arg(long, value_name = "DIR", value_parser = plain_absolute_path)]
+    slurm_prefix: Option<PathBuf>,
     /// error, warn, info, debug or trace
     #[arg(long, value_name = "LEVEL", env = "MUSTER_LOG_LEVEL", default_value = "info")]
     log_level: Level,
@@ -67,6 +74,12 @@ pub struct Args {
 
 impl Args {
     pub fn run(self) -> Result<()> {
+        if self.manage_host {
+            distro::ensure_known()?;
+        }
+        if let Some(prefix) = &self.slurm_prefix {
+            programs::set_slurm_prefix(prefix.clone());
+        }
         // A log on a full disk must not end the agent, as reporting the failed write would.
         let logs = tracing_subscriber::fmt().log_internal_errors(false).with_target(false);
         let logs = logs.with_max_level(self.log_level);
@@ -139,6 +152,11 @@ impl Args {
                 inbox: apply::inbox(&options)?,
                 managed: options.manage_host,
             };
+            if let Some(token) = &token {
+                let (given, to_erase) = (self.token_file.clone(), self.erase_token_from.clone());
+                let connected = session_link.connected.subscribe();
+                tokio::spawn(used_token::put_away(token.expose(), given, to_erase, connected));
+            }
             let reboot_orders = session_link.reboot.subscribe();
             let assignments = session_link.desired.subscribe();
             let xid_rules = session_link.xid_rules.subscribe();
@@ -252,6 +270,13 @@ async fn obey_reboots(mut orders: watch::Receiver<()>) {
             warn!("{error:#}");
         }
     }
+}
+
+/// It goes into units, scripts and PAM's rules, which each have their own way to quote.
+fn plain_absolute_path(text: &str) -> Result<PathBuf> {
+    let is_plain = text.chars().all(|c| c.is_ascii_alphanumeric() || "/._-+".contains(c));
+    ensure!(text.starts_with('/') && is_plain, "give an absolute path of letters, digits and ._-+");
+    Ok(text.into())
 }
 
 fn read_token_file(path: &Path) -> Result<String> {

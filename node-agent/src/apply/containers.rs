@@ -13,6 +13,7 @@ use super::{
     config::HEADER,
     host::JOBS_FOLDER,
     machine::Machine,
+    slurm_prefix,
     steps::{Blobs, Blocks, Step},
 };
 use crate::{
@@ -131,8 +132,9 @@ fn set_up_podman(machine: &mut Machine, member: &Membership) -> Result<()> {
 }
 
 fn set_up_enroot(machine: &mut Machine, member: &Membership) -> Result<()> {
-    let folders = distro::current().paths.slurm_plugins.iter();
-    let mut plugins = folders.map(|folder| PathBuf::from(folder).join("spank_pyxis.so"));
+    let of_distro = distro::current().paths.slurm_plugins.iter().map(PathBuf::from);
+    let folders = slurm_prefix::library_dirs("slurm").chain(of_distro);
+    let mut plugins = folders.map(|folder| folder.join("spank_pyxis.so"));
     let plugin = plugins.find(|plugin| plugin.is_file()).context("pyxis is not installed")?;
     if !is_set_by_site(Path::new(ENROOT_CONFIG), "ENROOT_") {
         write(machine, member, Path::new(ENROOT_CONFIG), ENROOT)?;

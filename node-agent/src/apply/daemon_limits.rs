@@ -19,8 +19,8 @@ const OPEN_FILES: rlim_t = 131_072;
 pub fn write_drop_ins(machine: &mut Machine, member: &Membership) -> Result<()> {
     let units = distro::current().units;
     let threads = format!(
-        "# Every Slurm message passes munged. OPTIONS in /etc/default/munge replaces this.\n\
-         Environment=OPTIONS={MUNGE_THREADS}"
+        "# Every Slurm message passes munged.\nEnvironment=OPTIONS={MUNGE_THREADS}\n{}",
+        units.munged_settings
     );
     let mut is_changed = write_drop_in(machine, units.munged, &threads)?;
     if member.compute {

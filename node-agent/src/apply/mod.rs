@@ -32,6 +32,7 @@ mod secrets;
 mod self_drain;
 mod set_aside;
 mod slurm;
+mod slurm_prefix;
 mod slurmctld;
 mod spank;
 mod steps;

@@ -1,8 +1,10 @@
 //! The node's address on its tenant network, with the bond, VLAN, route and name servers it needs.
 
+mod dns;
+mod managers;
 mod rails;
 
-use std::{fs, path::PathBuf};
+use std::{fs, path::PathBuf, slice};
 
 use anyhow::{Context, Result, bail, ensure};
 use ipnet::Ipv4Net;
@@ -22,6 +24,7 @@ use crate::{
 
 /// Lower than what DHCP clients give the provisioning network's route.
 const ROUTE_METRIC: &str = "10";
+const RECORD_OF_TAKEN: &str = "tenant-interfaces.json";
 
 pub const NETWORK: Step = Step {
     name: "tenant-network",
@@ -69,6 +72,12 @@ fn configure(machine: &Machine, link: &TenantLink) -> Result<()> {
     }
     files::replace(&record(machine), &link.encode_to_vec(), 0o600, None)?;
 
+    let own = if link.bond_members.is_empty() {
+        slice::from_ref(&link.interface)
+    } else {
+        &link.bond_members
+    };
+    managers::take(machine, RECORD_OF_TAKEN, own)?;
     if link.bond_members.is_empty() {
         let is_there = find(&interfaces, &link.interface).is_some();
         ensure!(is_there, "there is no interface {}, only {}", link.interface, names(&interfaces));
@@ -101,9 +110,7 @@ fn configure(machine: &Machine, link: &TenantLink) -> Result<()> {
         ])?;
     }
     if !link.dns.is_empty() {
-        let servers = link.dns.iter().map(String::as_str);
-        run(&Vec::from_iter(["resolvectl", "dns", device].into_iter().chain(servers)))?;
-        run(&["resolvectl", "domain", device, "~."])?;
+        dns::set(device, &link.dns)?;
     }
     Ok(())
 }
@@ -125,6 +132,8 @@ fn leave_network(machine: &mut Machine) -> Result<()> {
             run(&["ip", "link", "delete", "dev", made])?;
         }
     }
+    dns::remove_drop_in()?;
+    managers::give_back(machine, RECORD_OF_TAKEN)?;
     files::remove(&record(machine))
 }
 
@@ -210,9 +219,8 @@ fn withdraw_route_and_dns(link: &TenantLink) -> Result<()> {
     if !link.gateway.is_empty() {
         run(&["ip", "route", "flush", "default", "dev", device, "metric", ROUTE_METRIC])?;
     }
-    // Where this fails there is no systemd-resolved, so the servers were never set.
     if !link.dns.is_empty() {
-        run(&["resolvectl", "revert", device]).ok();
+        dns::withdraw(device)?;
     }
     Ok(())
 }

@@ -1,11 +1,6 @@
 //! munged, slurmctld and slurmd.
 
-use std::{
-    fs,
-    os::unix::{fs::FileTypeExt, net::UnixStream},
-    path::Path,
-    time::Duration,
-};
+use std::{os::unix::net::UnixStream, path::Path, time::Duration};
 
 use anyhow::{Result, ensure};
 use muster_proto::v1::Membership;
@@ -26,7 +21,7 @@ use super::{
 use crate::{
     distro,
     files::{self, Owner},
-    programs,
+    programs, spool,
 };
 
 /// slurmd loads some plugins just after it has opened its port.
@@ -119,6 +114,10 @@ fn require_packages(member: &Membership) -> Result<()> {
         ("slurmctld", config::is_controller(member)),
         ("slurmd", member.compute),
     ];
+    if programs::slurm_prefix().is_some() {
+        let mut needed = needs.into_iter().filter(|(_, needed)| *needed);
+        return needed.try_for_each(|(program, _)| programs::find(program).map(drop));
+    }
     let distro = distro::current();
     let missing: Vec<_> = (needs.into_iter())
         .filter(|(program, needed)| *needed && programs::find(program).is_err())
@@ -243,9 +242,8 @@ fn set_state_aside(machine: &mut Machine) -> Result<()> {
 
 /// The job steps of this slurmd, and of no other on the machine: each listens in its spool.
 pub fn job_steps(paths: &Paths) -> Vec<Process> {
-    let entries = fs::read_dir(paths.state.join("slurmd")).into_iter().flatten().flatten();
-    let sockets = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_socket()));
-    sockets.filter_map(|entry| listener_at(&entry.path())).collect()
+    let sockets = spool::sockets(&paths.state.join("slurmd")).unwrap_or_default();
+    sockets.iter().filter_map(|socket| listener_at(socket)).collect()
 }
 
 pub fn end_jobs(paths: &Paths) -> Result<()> {

@@ -13,6 +13,8 @@ use super::{
 use crate::{distro, programs::own_program};
 
 const PLUGIN: &str = "libmuster_spank.so";
+const STACK: &str = "plugstack.conf";
+const DROP_IN_DIR: &str = "plugstack.conf.d";
 
 /// Without it a node would run a job in another mode than it asked for.
 pub const SPANK: Step = Step {
@@ -20,6 +22,15 @@ pub const SPANK: Step = Step {
     changes_host: false,
     blocks: Blocks::Slurmd,
     apply: write_plugstack,
+    release: nothing_to_release,
+};
+
+/// For Muster's plugin, and for pyxis.
+pub const DROP_INS: Step = Step {
+    name: "plugstack",
+    changes_host: false,
+    blocks: Blocks::Slurmd,
+    apply: include_drop_ins,
     release: nothing_to_release,
 };
 
@@ -56,11 +67,21 @@ fn write_plugstack(machine: &mut Machine, member: &Membership, _: &Blobs) -> Res
     let config = machine.paths.config.clone();
     let line = format!("{HEADER}required {plugin} {mode} {}/gres.conf\n", config.display());
     machine.write(&config.join("plugstack.conf.d/muster.conf"), line.as_bytes(), 0o644, None)?;
+    Ok(())
+}
 
-    // Debian's own file has this line, and so must one that a profile brings.
-    if !machine.managed && member.files.iter().all(|file| file.path != "plugstack.conf") {
-        let include = format!("{HEADER}include {}/plugstack.conf.d/*.conf\n", config.display());
-        machine.write(&config.join("plugstack.conf"), include.as_bytes(), 0o644, None)?;
+/// Only Debian's packages bring a plugstack.conf with this line. One that a profile brings must have it.
+fn include_drop_ins(machine: &mut Machine, member: &Membership, _: &Blobs) -> Result<()> {
+    let (path, folder) = (machine.paths.config.join(STACK), machine.paths.config.join(DROP_IN_DIR));
+    let is_wanted = machine.record.files.keys().any(|file| file.starts_with(&folder));
+    if !is_wanted || member.files.iter().any(|file| machine.paths.config.join(&file.path) == path) {
+        return Ok(());
+    }
+    let include = format!("{HEADER}include {}/*.conf\n", folder.display());
+    let text = fs::read_to_string(&path).unwrap_or_default();
+    let of_site = text.strip_prefix(&include).unwrap_or(&text);
+    if !of_site.lines().any(|line| line.starts_with("include") && line.contains(DROP_IN_DIR)) {
+        machine.write(&path, [&include, of_site].concat().as_bytes(), 0o644, None)?;
     }
     Ok(())
 }

@@ -9,7 +9,7 @@ use muster_proto::v1::Membership;
 use super::{
     accounting, cluster_record, config, containers, fence, file_systems, gpu_settings, host,
     machine::Machine, mail, named_programs, network, restore, secrets::Secrets, set_aside::Catalog,
-    slurm, slurmctld, spank, storage, upgrade,
+    slurm, slurm_prefix, slurmctld, spank, storage, upgrade,
 };
 
 pub type Blobs = HashMap<String, Bytes>;
@@ -42,10 +42,12 @@ pub enum Blocks {
 
 const STEPS: &[Step] = &[
     host::NAMES,
+    host::SLURM_USER,
     host::ACCOUNTS,
     host::JOB_LOGINS,
     network::NETWORK,
     network::RAILS,
+    host::FIREWALL,
     storage::STORAGE,
     fence::STILL_A_HEAD,
     cluster_record::NEWER_STATE,
@@ -56,10 +58,13 @@ const STEPS: &[Step] = &[
     host::DIRECTORY,
     host::ACCOUNTS_BESIDE_DIRECTORY,
     config::FILE_OWNERS,
+    slurm_prefix::UNITS,
+    slurm_prefix::CLIENTS,
     slurm::MUNGED,
     mail::MAILER,
     spank::SPANK,
     containers::CONTAINERS,
+    spank::DROP_INS,
     fence::ONLY_CONTROLLER,
     accounting::MARIADB,
     restore::RESTORE,

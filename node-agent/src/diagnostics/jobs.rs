@@ -1,32 +1,23 @@
-//! Sees jobs on this node without asking Slurm: each step listens on a socket in slurmd's spool.
+//! Sees jobs on this node without asking Slurm.
 
 use std::{os::unix::net::UnixStream, path::Path, time::Duration};
 
-use crate::probe::sysfs;
+use crate::spool;
 
 const LOOK_INTERVAL: Duration = Duration::from_millis(50);
 /// Slurm gives the ids from here on to steps that have no job, such as that of a pair's test.
 pub const FIRST_ID_WITHOUT_JOB: u32 = 0xffff_0000;
 
 pub fn any(slurm_state: &Path) -> bool {
-    let spool = slurm_state.join("slurmd");
-    let mut steps = sysfs::entries(&spool).into_iter().filter(|name| may_be_a_jobs(name));
-    // A step that was killed leaves its socket behind.
-    steps.any(|name| UnixStream::connect(spool.join(name)).is_ok())
+    let steps = spool::steps(&slurm_state.join("slurmd")).unwrap_or_default();
+    let mut of_jobs = steps.iter().filter(|step| step.job < FIRST_ID_WITHOUT_JOB);
+    of_jobs.any(|step| UnixStream::connect(&step.socket).is_ok())
 }
 
 pub async fn arrival(slurm_state: &Path) {
     while !any(slurm_state) {
         tokio::time::sleep(LOOK_INTERVAL).await;
     }
-}
-
-/// A step's socket is named `NODE_JOB.STEP`.
-fn may_be_a_jobs(name: &str) -> bool {
-    let Some((job, _)) = name.rsplit_once('_').and_then(|(_, id)| id.split_once('.')) else {
-        return false;
-    };
-    !job.parse().is_ok_and(|job: u32| job >= FIRST_ID_WITHOUT_JOB)
 }
 
 #[cfg(test)]

@@ -17,7 +17,7 @@ use crate::{
         storage,
     },
     files::{self, Owner},
-    programs,
+    programs, selinux,
 };
 
 const UNIT: &str = "muster-mariadb.service";
@@ -154,9 +154,11 @@ fn install(data: &Path, owner: Option<Owner>) -> Result<()> {
 }
 
 fn write_unit(machine: &mut Machine, program: &Path, args: &[String]) -> Result<()> {
+    // Started by systemd itself, it would be confined to the folders and port of the machine's own MariaDB.
+    let launcher = if selinux::is_enabled() { "/usr/bin/env " } else { "" };
     let unit = format!(
         "[Unit]\nDescription=MariaDB for Slurm's accounting\nBefore={}\n\
-         After=remote-fs.target\n\n[Service]\nUser=slurm\nLimitNOFILE=32768\nExecStart={} {}\n",
+         After=remote-fs.target\n\n[Service]\nUser=slurm\nLimitNOFILE=32768\nExecStart={launcher}{} {}\n",
         crate::distro::current().units.slurmdbd,
         program.display(),
         args.join(" ")

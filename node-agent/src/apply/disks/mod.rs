@@ -7,7 +7,8 @@ use std::{collections::HashMap, fs::File, io::Read};
 
 use anyhow::{Context, Result, bail, ensure};
 use muster_proto::v1::{DiskState, HeadDisk};
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer, de};
+use serde_json::Value;
 
 pub use self::report::report_disks;
 use crate::programs::{self, BULK_DEADLINE, End, USUAL_DEADLINE, run, run_within};
@@ -25,9 +26,23 @@ struct Device {
     name: String,
     serial: Option<String>,
     model: Option<String>,
+    #[serde(deserialize_with = "number")]
     size: u64,
-    ro: bool,
-    rm: bool,
+    #[serde(deserialize_with = "number")]
+    ro: u64,
+    #[serde(deserialize_with = "number")]
+    rm: u64,
+}
+
+/// util-linux before 2.33, as on RHEL 8, prints numbers and flags as strings.
+fn number<'de, D: Deserializer<'de>>(input: D) -> Result<u64, D::Error> {
+    let value = Value::deserialize(input)?;
+    let number = match &value {
+        Value::Bool(flag) => Some(u64::from(*flag)),
+        Value::String(text) => text.parse().ok(),
+        other => other.as_u64(),
+    };
+    number.ok_or_else(|| de::Error::custom(format!("lsblk gave {value} for a number")))
 }
 
 /// The writable disks that are neither removable nor, like a BMC's virtual media, empty.
@@ -36,7 +51,9 @@ pub fn list() -> Result<Vec<DiskState>> {
     let listing = run(&["lsblk", "--json", "--nodeps", "--bytes", "--output", columns])?;
     let devices = serde_json::from_str::<Listing>(&listing)?.blockdevices;
     let mut disks = Vec::new();
-    for device in devices.into_iter().filter(|device| !device.ro && !device.rm && device.size > 0) {
+    for device in
+        devices.into_iter().filter(|device| device.ro == 0 && device.rm == 0 && device.size > 0)
+    {
         let text = |it: Option<String>| it.unwrap_or_default().trim().to_owned();
         let mut disk = DiskState {
             name: device.name,
@@ -124,4 +141,18 @@ pub fn find_unchanged(seen: &DiskState) -> Result<String> {
     let disk = disks.iter().find(is_same);
     let disk = disk.with_context(|| format!("the disk {} has changed; look again", seen.name))?;
     Ok(path(disk))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn old_and_new_listings_read_alike() {
+        for fields in [r#""size":"512","ro":"0","rm":"1""#, r#""size":512,"ro":false,"rm":true"#] {
+            let device: Device =
+                serde_json::from_str(&format!(r#"{{"name":"sda",{fields}}}"#)).unwrap();
+            assert_eq!((device.size, device.ro, device.rm), (512, 0, 1));
+        }
+    }
 }

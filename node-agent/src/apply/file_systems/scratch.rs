@@ -19,7 +19,7 @@ use crate::{
         steps::{Blobs, Blocks, Step},
     },
     files,
-    programs::{BULK_DEADLINE, run, run_within},
+    programs::{self, BULK_DEADLINE, run, run_within},
 };
 
 pub const SCRATCH: Step = Step {
@@ -61,6 +61,7 @@ fn keep_scratch(machine: &mut Machine, member: &Membership, blobs: &Blobs) -> Re
 
 fn make(machine: &mut Machine, member: &Membership) -> Result<()> {
     ensure!(!is_mounted()?, "something else is mounted on {JOBS_FOLDER}");
+    programs::find("mkfs.btrfs").context("it needs btrfs")?;
     let chosen = member.upkeep.as_ref().map_or(&[][..], |upkeep| &upkeep.scratch_disks);
     let is_usable = |disk: &&DiskState| {
         chosen.iter().any(|it| (&it.name, &it.serial) == (&disk.name, &disk.serial))

@@ -54,6 +54,10 @@ pub fn try_config(machine: &Machine, member: &Membership, blobs: &Blobs) -> Resu
     if programs::find("slurmctld").and(programs::find("munged")).is_err() {
         return Ok(());
     }
+    if machine.managed {
+        // A first config is tried before any step has run.
+        crate::apply::host::make_slurm_user()?;
+    }
     let owner = machine.account("slurm")?;
     machine.paths.make_alias()?;
     files::make_dir(&machine.paths.run, 0o755, owner)?;
@@ -101,7 +105,11 @@ impl Throwaway {
     fn start(name: &str, args: &[String], dir: &Path, owner: Option<Owner>) -> Result<Self> {
         let output = File::create(dir.join(name).with_extension("out"))?;
         let mut command = programs::command("setpriv")?;
-        command.args(["--pdeathsig", "KILL"]).arg(programs::find(name)?);
+        // util-linux before 2.33 lacks it.
+        if programs::run(&["setpriv", "--help"])?.contains("--pdeathsig") {
+            command.args(["--pdeathsig", "KILL"]);
+        }
+        command.arg(programs::find(name)?);
         command.args(args).env("SLURM_CONF", dir.join("slurm.conf")).current_dir(dir);
         command.stdout(output.try_clone()?).stderr(output);
         if let Some(owner) = owner {

@@ -25,10 +25,13 @@ use crate::{
         process::wait_until,
         steps::{Blobs, Blocks, Step, nothing_to_release},
     },
-    distro, files, nss, programs,
+    distro,
+    files::{self, Owner},
+    nss, programs,
 };
 
 const CONFIG: &str = "/etc/sssd/sssd.conf";
+const NSSWITCH: &str = "/etc/nsswitch.conf";
 const CA: &str = "/etc/sssd/muster-ca.pem";
 const CACHES: [&str; 2] = ["/var/lib/sss/db", "/var/lib/sss/mc"];
 const SOCKET: &str = "/var/lib/sss/pipes/nss";
@@ -77,6 +80,15 @@ fn run_sssd(
     directory: &Directory,
 ) -> Result<()> {
     programs::find("sssd")?;
+    let sources =
+        fs::read_to_string(NSSWITCH).with_context(|| format!("cannot read {NSSWITCH}"))?;
+    let asks_sssd =
+        |line: &str| line.starts_with("passwd:") && line.split_whitespace().any(|it| it == "sss");
+    ensure!(
+        sources.lines().any(asks_sssd),
+        "{NSSWITCH} does not ask SSSD: {}",
+        distro::current().pam.use_sssd
+    );
     ensure!(
         machine.has_files() || !Path::new(CONFIG).exists(),
         "this machine has an {CONFIG} of its own: keep that and drop `directory`, or remove it"
@@ -93,7 +105,11 @@ fn run_sssd(
     if !directory.ca_certificate.is_empty() {
         machine.write(Path::new(CA), directory.ca_certificate.as_bytes(), 0o644, None)?;
     }
-    machine.write(Path::new(CONFIG), config.as_bytes(), 0o600, None)?;
+    // Where SSSD does not run as root, as on RHEL 10, its unit gives the file to its group.
+    let given = fs::metadata(CONFIG).ok().filter(|file| file.mode() & 0o777 == 0o640);
+    let owner = given.map(|file| Owner { uid: 0, gid: file.gid() });
+    let mode = if owner.is_some() { 0o640 } else { 0o600 };
+    machine.write(Path::new(CONFIG), config.as_bytes(), mode, owner)?;
     let daemon = Daemon {
         name: "sssd",
         unit: distro::current().units.sssd,

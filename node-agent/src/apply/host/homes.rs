@@ -20,6 +20,7 @@ use crate::{
     },
     files::{self, Owner},
     programs::{self, BULK_DEADLINE},
+    selinux,
 };
 
 pub(super) const HOME: &str = "/home";
@@ -150,7 +151,9 @@ fn fill_home(unfinished: &Path, home: &Path, mode: u32, owner: Owner) -> Result<
         }
     }
     files::make_dir(unfinished, mode, Some(owner))?;
-    fs::rename(unfinished, home).with_context(|| format!("cannot make {}", home.display()))
+    fs::rename(unfinished, home).with_context(|| format!("cannot make {}", home.display()))?;
+    selinux::relabel(home);
+    Ok(())
 }
 
 /// Those of removed users too.

@@ -23,6 +23,7 @@ use crate::{
         config::HEADER,
         daemons::systemctl,
         machine::Machine,
+        slurm_prefix,
         steps::{Blobs, Blocks, Step},
     },
     distro, files,
@@ -33,7 +34,6 @@ pub const TURN_OFF: &str = "or give the profile `jobs: { adopt_ssh: false }`";
 const USERS: &str = "/etc/security/muster-job-users";
 const LIMITS: &str = "/etc/security/muster-job-limits.conf";
 const MODULE: &str = "pam_slurm_adopt.so";
-const MAKE_HOME: &str = "optional pam_mkhomedir.so umask=0077";
 /// What slurmd's unit gives to jobs. RDMA registers more memory than a login may lock.
 const JOB_LIMITS: &str = "* - memlock unlimited\n* - nofile 131072\n";
 
@@ -62,7 +62,7 @@ pub fn has_rules() -> bool {
 fn apply(machine: &mut Machine, member: &Membership, _: &Blobs) -> Result<()> {
     let group = directory(member).map(|directory| &directory.login_group);
     if let Some(group) = group.filter(|_| member.login) {
-        return write_rules(&for_directory("session", group, &[MAKE_HOME]));
+        return write_rules(&for_directory("session", group, distro::current().pam.make_home));
     }
     // Users submit their jobs on the node that takes logins, so it cannot ask for one.
     if !cluster_adopts_ssh(member) || !member.compute || member.login {
@@ -79,18 +79,22 @@ fn apply(machine: &mut Machine, member: &Membership, _: &Blobs) -> Result<()> {
     machine.write(Path::new(USERS), users.as_bytes(), 0o644, None)?;
     machine.write(Path::new(LIMITS), [HEADER, JOB_LIMITS].concat().as_bytes(), 0o644, None)?;
     let cannot_write = || format!("ssh into jobs needs {}: mend it, {TURN_OFF}", pam.sshd);
-    let mut rules = rules(pam.job_session, group);
+    let of_prefix = slurm_prefix::library_dirs("security").map(|dir| dir.join(MODULE));
+    let of_prefix = of_prefix.filter(|path| path.exists()).last();
+    let mut rules = rules(of_prefix.as_deref().unwrap_or(MODULE.as_ref()), pam.job_session, group);
     if is_sshd_for_jobs_alone(machine)? && group.is_none() {
         rules += ONLY_LOCAL_ACCOUNTS;
     }
     write_rules(&rules).with_context(cannot_write)?;
     ensure!(
-        pam.module_dirs.iter().any(|dir| Path::new(dir).join(MODULE).exists()),
+        of_prefix.is_some()
+            || pam.module_dirs.iter().any(|dir| Path::new(dir).join(MODULE).exists()),
         "users cannot ssh into their jobs: {} {}, {TURN_OFF}",
         distro.install,
         pam.adopt_package
     );
-    Ok(())
+    slurm_prefix::ensure_no_other_config(machine)
+        .with_context(|| format!("users cannot ssh into their jobs: mend this, {TURN_OFF}"))
 }
 
 fn is_sshd_for_jobs_alone(machine: &Machine) -> Result<bool> {
@@ -125,9 +129,10 @@ pub fn forget_started_sshd(machine: &Machine) -> Result<()> {
 }
 
 /// They come first, where no `sufficient` of the site's passes them by, and no jump spans them.
-fn rules(job_session: &[&str], directory_group: Option<&String>) -> String {
+fn rules(module: &Path, job_session: &[&str], directory_group: Option<&String>) -> String {
     let adopt = format!(
-        "[success=ignore default=die] {MODULE} action_adopt_failure=deny action_generic_failure=deny"
+        "[success=ignore default=die] {} action_adopt_failure=deny action_generic_failure=deny",
+        module.display()
     );
     let limits = format!("optional pam_limits.so conf={LIMITS}");
     // A substack whose file is missing counts as two rules, and the jump then lands on the last.

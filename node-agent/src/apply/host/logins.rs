@@ -12,6 +12,7 @@ use super::{
     directory::directory,
     job_logins::{self, TURN_OFF},
     passwd::Passwd,
+    sshd_config,
 };
 use crate::{
     apply::{
@@ -25,7 +26,6 @@ use crate::{
 
 /// Not in users' homes: they could lead root's writes astray there, and NFS may shut root out.
 const KEYS: &str = "/etc/ssh/muster-keys";
-const DROP_IN: &str = "/etc/ssh/sshd_config.d/50-muster.conf";
 const HOST_CERTIFICATE: &str = "/etc/ssh/muster-host-cert.pub";
 const SHARED_HOST_KEY: &str = "/etc/ssh/muster-login-key";
 
@@ -72,13 +72,16 @@ fn take_logins(machine: &mut Machine, member: &Membership, _: &Blobs) -> Result<
         config += &format!("HostKey {SHARED_HOST_KEY}\n");
         host_keys = vec![key.public_key().to_openssh()?];
     }
-    files::make_dir(Path::new(distro::current().paths.sshd_chroot), 0o755, None)?;
+    if let Some(folder) = distro::current().paths.sshd_chroot {
+        files::make_dir(Path::new(folder), 0o755, None)?;
+    }
 
     let mut users = with_accounts(&member.users)?;
     if member.login {
         machine.ssh_host_keys.clone_from(&host_keys);
     } else {
-        let settings = programs::run(&["sshd", "-T"])?;
+        // OpenSSH 8.0 prints nothing for a config with `Match` unless it is told who connects.
+        let settings = programs::run(&["sshd", "-T", "-C", "user=root,host=localhost,addr=::1"])?;
         if !follows_pam_rules(&settings) {
             close_if_open(machine)?;
             bail!(
@@ -112,7 +115,7 @@ fn take_logins(machine: &mut Machine, member: &Membership, _: &Blobs) -> Result<
         );
         config += if member.login { "" } else { "    KbdInteractiveAuthentication no\n" };
     }
-    machine.write(Path::new(DROP_IN), config.as_bytes(), 0o644, None)?;
+    sshd_config::write(machine, &config)?;
     machine.keep_running(&Daemon {
         name: "sshd",
         unit: distro::current().units.sshd,
@@ -219,6 +222,7 @@ fn close(machine: &mut Machine) -> Result<()> {
     if !job_logins::has_rules() {
         job_logins::forget_started_sshd(machine)?;
     }
+    sshd_config::remove()?;
     machine.take_back_rest()?;
     if machine.systemd && Path::new(KEYS).exists() {
         systemctl(&["try-restart", unit])?;

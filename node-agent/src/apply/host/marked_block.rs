@@ -1,4 +1,4 @@
-//! Muster's lines at the top of a file that is otherwise the site's.
+//! Muster's lines in a file that is otherwise the site's.
 
 const BEGIN: &str = "# Muster's cluster. Edits down to the end mark are overwritten.\n";
 const END: &str = "# End of Muster's cluster.\n";
@@ -9,10 +9,15 @@ pub fn has_block(text: &str) -> bool {
 
 /// With no `lines`, the text without a block.
 pub fn with_block(text: &str, lines: &str) -> String {
-    let around = (text.split_once(BEGIN))
-        .and_then(|(before, rest)| Some([before, rest.split_once(END)?.1].concat()));
-    let others = around.unwrap_or_else(|| text.replace(BEGIN, ""));
-    if lines.is_empty() { others } else { [BEGIN, lines, END, &others].concat() }
+    let mut others = text.to_owned();
+    while let Some((before, rest)) = others.split_once(BEGIN) {
+        others = [before, rest.split_once(END).map_or(rest, |(_, after)| after)].concat();
+    }
+    marked(lines) + &others
+}
+
+pub fn marked(lines: &str) -> String {
+    if lines.is_empty() { String::new() } else { [BEGIN, lines, END].concat() }
 }
 
 #[cfg(test)]

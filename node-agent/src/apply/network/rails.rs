@@ -11,7 +11,7 @@ use ipnet::Ipv4Net;
 use muster_proto::v1::{Membership, RailLink};
 use serde::{Deserialize, Serialize};
 
-use super::{Interface, bring_up, find, interfaces, names};
+use super::{Interface, bring_up, find, interfaces, managers, names};
 use crate::{
     apply::{
         machine::Machine,
@@ -32,6 +32,7 @@ pub const RAILS: Step = Step {
 
 /// The first rail's routing table, and the priority of its rule.
 const FIRST_TABLE: usize = 7400;
+const RECORD_OF_TAKEN: &str = "rail-interfaces.json";
 /// Marks Muster's routes. No routing daemon has this number.
 const PROTOCOL: &str = "174";
 const SETTINGS: [(&str, &str); 4] = [
@@ -81,6 +82,8 @@ fn join_rails(machine: &mut Machine, member: &Membership, _: &Blobs) -> Result<(
 fn join_all(machine: &Machine, links: &[RailLink]) -> Result<()> {
     ensure!(machine.managed, "rails need an agent with --manage-host");
     let mut record = recorded(machine)?;
+    let rails = Vec::from_iter(links.iter().map(|link| link.interface.clone()));
+    managers::take(machine, RECORD_OF_TAKEN, &rails)?;
     // One missing adapter must not cost the other rails their addresses.
     let failures: Vec<_> = ((FIRST_TABLE..).zip(links))
         .filter_map(|(table, link)| {
@@ -208,6 +211,7 @@ fn leave_rails(machine: &mut Machine) -> Result<()> {
     for (table, joined) in &recorded(machine)? {
         leave(*table, joined).with_context(|| format!("the rail {}", joined.device))?;
     }
+    managers::give_back(machine, RECORD_OF_TAKEN)?;
     files::remove(&record_path(machine))
 }
 

@@ -24,6 +24,7 @@ use crate::{
     },
     files,
     programs::{self, run, run_within},
+    selinux,
 };
 
 /// Closed to users: a head mounts a whole export, and other clusters' homes have the same uids.
@@ -132,6 +133,9 @@ fn mount_as_head(
             nix::unistd::syncfs(File::open(volume)?)?;
         }
         mounts::bind(&source, place)?;
+        if is_new && !Mounts::read()?.is_remote(place) {
+            selinux::relabel(place);
+        }
     }
     Ok(())
 }

@@ -1,6 +1,8 @@
 //! A new release of Slurm. Its daemons rewrite the queue and the database in a form that the old
 //! ones cannot read, so a head keeps a copy of both first, however the release came.
 
+mod apt;
+mod dnf;
 mod packages;
 
 use std::{

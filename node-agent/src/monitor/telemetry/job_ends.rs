@@ -1,9 +1,7 @@
 //! Which jobs are on this node, from the socket that each step has in slurmd's spool. That takes
 //! no epilog and no question to Slurm.
 
-use std::{
-    collections::HashSet, ffi::OsStr, fs, io, path::Path, sync::Arc, thread, time::Duration,
-};
+use std::{collections::HashSet, io, path::Path, sync::Arc, thread, time::Duration};
 
 use nix::{
     errno::Errno,
@@ -11,16 +9,13 @@ use nix::{
 };
 use tokio::sync::Notify;
 
+use crate::spool::{self, job_of};
+
 /// However many jobs end.
 const SHORTEST_GAP: Duration = Duration::from_secs(1);
 
 pub fn jobs_in(spool: &Path) -> io::Result<HashSet<u32>> {
-    Ok(fs::read_dir(spool)?.flatten().filter_map(|entry| job_of(&entry.file_name())).collect())
-}
-
-/// From `NODE_JOB.STEP`.
-fn job_of(socket: &OsStr) -> Option<u32> {
-    socket.to_str()?.rsplit_once('_')?.1.split_once('.')?.0.parse().ok()
+    Ok(spool::steps(spool)?.iter().map(|step| step.job).collect())
 }
 
 #[derive(Default)]

@@ -1,0 +1,38 @@
+//! The tenant network's name servers: through systemd-resolved, or where that does not run, as on
+//! RHEL, through NetworkManager.
+
+use std::path::Path;
+
+use anyhow::Result;
+
+use crate::{apply::config::HEADER, files, programs::run};
+
+const DROP_IN: &str = "/run/NetworkManager/conf.d/50-muster-dns.conf";
+const RELOAD: [&str; 4] = ["nmcli", "general", "reload", "conf,dns-rc"];
+
+pub fn set(device: &str, servers: &[String]) -> Result<()> {
+    let has_resolved = Path::new("/run/systemd/resolve/stub-resolv.conf").exists();
+    if has_resolved || run(&["nmcli", "general", "status"]).is_err() {
+        let servers = servers.iter().map(String::as_str);
+        run(&Vec::from_iter(["resolvectl", "dns", device].into_iter().chain(servers)))?;
+        return run(&["resolvectl", "domain", device, "~."]).map(drop);
+    }
+    let text = format!("{HEADER}[global-dns-domain-*]\nservers={}\n", servers.join(","));
+    files::replace(Path::new(DROP_IN), text.as_bytes(), 0o644, None)?;
+    run(&RELOAD).map(drop)
+}
+
+pub fn withdraw(device: &str) -> Result<()> {
+    // Where this fails there is no systemd-resolved, so it never had the servers.
+    run(&["resolvectl", "revert", device]).ok();
+    remove_drop_in()
+}
+
+pub fn remove_drop_in() -> Result<()> {
+    if Path::new(DROP_IN).exists() {
+        files::remove(Path::new(DROP_IN))?;
+        // One that is stopped reads its files when it starts.
+        run(&RELOAD).ok();
+    }
+    Ok(())
+}

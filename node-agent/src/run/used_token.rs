@@ -1,0 +1,59 @@
+//! A join token that is left on a node would let whoever reads it enrol another.
+
+use std::{
+    fs::{self, Permissions},
+    os::unix::fs::{MetadataExt, PermissionsExt},
+    path::{Path, PathBuf},
+};
+
+use anyhow::Result;
+use nix::unistd::geteuid;
+use tokio::sync::watch;
+use tracing::{info, warn};
+
+use crate::files::{self, Owner};
+
+/// `given` is the token's own file. That is only closed, since other nodes may share it.
+pub async fn put_away(
+    token: String,
+    given: Option<PathBuf>,
+    to_erase: Vec<PathBuf>,
+    mut connected: watch::Receiver<bool>,
+) {
+    if let Some(file) = given
+        && let Err(error) = close(&file)
+    {
+        warn!("others can read the join token in {}: {error:#}", file.display());
+    }
+    if connected.wait_for(|is_connected| *is_connected).await.is_err() {
+        return;
+    }
+    for file in to_erase.iter().filter(|file| file.exists()) {
+        if let Err(error) = erase(&token, file) {
+            warn!("the join token stays in {}: {error:#}", file.display());
+        }
+    }
+}
+
+fn close(file: &Path) -> Result<()> {
+    let Ok(found) = fs::metadata(file) else { return Ok(()) };
+    if found.is_file() && found.mode() & 0o044 != 0 {
+        // Another owner's mode may be what lets this agent read it.
+        anyhow::ensure!(geteuid().is_root() || found.uid() == geteuid().as_raw(), "delete it");
+        fs::set_permissions(file, Permissions::from_mode(found.mode() & 0o700))?;
+        info!("only its owner can now read {}", file.display());
+    }
+    Ok(())
+}
+
+fn erase(token: &str, file: &Path) -> Result<()> {
+    let file = file.canonicalize()?;
+    let (text, found) = (fs::read_to_string(&file)?, fs::metadata(&file)?);
+    if text.contains(token) {
+        let owner = Owner { uid: found.uid(), gid: found.gid() };
+        let rest = text.replace(token, "");
+        files::replace(&file, rest.as_bytes(), found.mode() & 0o777, Some(owner))?;
+        info!("erased the join token from {}", file.display());
+    }
+    Ok(())
+}
