@@ -7,7 +7,7 @@ start_of() { sed -n 's/^ExecStart=//p' "/usr/lib/systemd/system/$1.service"; }
 eventually() { timeout 120 sh -c "until $1; do sleep 1; done"; }
 
 /lib64/libc.so.6 | grep 'version 2\.28'
-/lib64/ld-2.28.so --list /usr/lib/muster/libmuster_spank.so
+/lib64/ld-linux-x86-64.so.2 --list /usr/lib/muster/libmuster_spank.so
 muster-agent facts 2>&1 | grep 'the loaded driver differ in version'
 
 sh -c "$(start_of muster)" &

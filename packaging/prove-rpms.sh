@@ -29,8 +29,8 @@ set -x
 # As a package, so that rpm checks the RPMs' dependencies against these very libraries.
 base=$work/base
 mkdir -p "$base"/{lib64,bin}
-cp -a "$GLIBC_2_28"/{ld,lib{c,m,dl,pthread,rt,util,resolv,nss_files}}{-2.28.so,*.so.[0-9]} "$base/lib64" 2>/dev/null || true
-test -e "$base/lib64/libc-2.28.so"
+libraries=(ld-linux-x86-64.so.2 lib{c,m}.so.6 libpthread.so.0 lib{rt,util}.so.1 lib{dl,resolv,nss_files}.so.2)
+(cd "$GLIBC_2_28" && install "${libraries[@]}" "$base/lib64")
 cp /bin/busybox "$base/bin"
 for applet in sh cat grep sed sleep timeout; do ln -s busybox "$base/bin/$applet"; done
 cat >"$work/base.spec" <<END
@@ -40,6 +40,7 @@ Release: 1
 Summary: glibc and a shell
 License: none
 AutoReq: no
+Provides: rtld(GNU_HASH)
 %description
 %install
 cp -a $base/. %{buildroot}

@@ -35,9 +35,10 @@ head: { sku: small }
 pools: { cpu: { sku: cpu, count: 1 } }
 jobs: { adopt_ssh: true, gpu_cmode: true }";
 
+/// A file may go while they are read.
 fn files(host: &Host) -> String {
     host.run(
-        "find /etc/ssh/sshd_config /etc/pam.d /etc/systemd /usr/local -type f -exec md5sum {} +",
+        "find /etc/ssh/sshd_config /etc/pam.d /etc/systemd /usr/local -type f -exec md5sum {} + || true",
     )
 }
 

@@ -78,7 +78,12 @@ fn takes_and_gives_back(lab: &Lab, is_managed: impl Fn(&str) -> bool, dns: &str,
     wait_for("the interface to be managed again", || is_managed("idle"));
 }
 
-const PLUG_IDLE: &str = "ip link add name idle type veth peer name far; ip link set far up";
+fn plug_idle(host: &Host) {
+    let [_, target] = host.entrance();
+    let (_, pid) = target.split_once('=').unwrap();
+    let words = format!("link add name far up type veth peer name idle netns {pid}");
+    checked(Command::new("ip").args(words.split(' ')));
+}
 
 #[test]
 #[ignore = "make test-distributions"]
@@ -86,7 +91,7 @@ fn network_manager_lets_go_of_the_tenants_interface_and_takes_its_name_servers()
     let mut lab = Lab::start(Slurm::V24_11);
     add_host(&mut lab, "head", &Machine::head(), ROCKY);
     let head = lab.host("head");
-    head.run(PLUG_IDLE);
+    plug_idle(head);
     head.run("printf '[keyfile]\nunmanaged-devices=except:interface-name:idle' >/etc/NetworkManager/conf.d/lab.conf");
     start(head, "NetworkManager --no-daemon", "nmcli general status");
     head.run("nmcli connection add type ethernet ifname idle");
@@ -106,7 +111,7 @@ fn networkd_under_netplan_lets_go_of_the_tenants_interface() {
     let mut lab = Lab::start(Slurm::V24_11);
     add_host(&mut lab, "head", &Machine::head(), "ID=ubuntu\nID_LIKE=debian\nVERSION_ID=\"24.04\"");
     let head = lab.host("head");
-    head.run(PLUG_IDLE);
+    plug_idle(head);
     head.run(
         "(umask 077; echo 'network: { ethernets: { idle: { dhcp4: true } } }' >/etc/netplan/lab.yaml)
          /usr/libexec/netplan/generate
@@ -140,7 +145,7 @@ fn dnf_installs_the_release_that_is_asked_for() {
     head.run(
         "rpm --install /repository/*/slurm*.rpm; mkdir -p /etc/yum.repos.d /etc/dnf/vars
          echo 8 >/etc/dnf/vars/releasever
-         printf '[lab]\nbaseurl=file:///repository\ngpgcheck=0\n[dead]\nbaseurl=file:///none\n' >/etc/yum.repos.d/lab.repo",
+         printf '[lab]\nbaseurl=file:///repository\ngpgcheck=0\n[dead]\nbaseurl=file:///none\ngpgcheck=0\n' >/etc/yum.repos.d/lab.repo",
     );
     head.start_agent();
     let profile = "kind: Profile\nname: p\nhead: { sku: small, compute: true }";
