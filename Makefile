@@ -9,7 +9,7 @@ BUILD_FOR_TESTS := cargo build --locked --workspace --lib --bins --tests
 JS_TOOLS := $(abspath $(TARGET))/js/node_modules
 export SLURM
 
-.PHONY: run build test test-boot test-reuse test-driver test-upgrade bench-images test-corpus test-all demo lint bench packages test-packages
+.PHONY: run build test test-boot test-reuse test-trusted test-driver test-upgrade bench-images test-corpus test-all demo lint bench packages test-packages
 
 # This machine as a one-node cluster.
 run:
@@ -51,7 +51,7 @@ test-corpus:
 test-boot:
 	@scripts/setup.sh boot
 	$(BUILD_FOR_TESTS)
-	cargo test --locked --workspace --test boot $(AS_ROOT) -- --skip cluster::reuse --skip images::debian_driver
+	cargo test --locked --workspace --test boot $(AS_ROOT) -- --skip cluster::reuse --skip trusted:: --skip images::debian_driver
 
 # Those machines through an image change, a release and a second cluster.
 test-reuse:
@@ -59,13 +59,19 @@ test-reuse:
 	$(BUILD_FOR_TESTS)
 	cargo test --locked --workspace --test boot $(AS_ROOT) -- cluster::reuse
 
+# Machines with TPMs and Secure Boot on, behind DHCP relays, and others that pose as them.
+test-trusted:
+	@scripts/setup.sh boot
+	$(BUILD_FOR_TESTS)
+	cargo test --locked --workspace --test boot $(AS_ROOT) -- trusted::
+
 # The image with Debian's NVIDIA driver, whose modules take minutes to compile.
 test-driver:
 	@scripts/setup.sh boot
 	$(BUILD_FOR_TESTS)
 	cargo test --locked --workspace --test boot $(AS_ROOT) -- images::debian_driver
 
-test-all: test test-upgrade test-corpus test-boot test-reuse test-driver test-packages
+test-all: test test-upgrade test-corpus test-boot test-reuse test-trusted test-driver test-packages
 
 # The figures of docs/performance.md. BENCH="storm --nodes 2000" picks some.
 bench:

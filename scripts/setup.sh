@@ -14,7 +14,7 @@ packages_for() {
     bench) echo "$(packages_for run) $(packages_for demo) python3-venv clustershell openssh-client" ;;
     boot) echo "$(packages_for run) $(packages_for demo) squashfs-tools dnsmasq-base ipxe ipxe-qemu ovmf" \
         qemu-system-x86 busybox-static curl openssh-client ipmitool openipmi python3-venv \
-        dpkg-dev gpg gpg-agent kmod ;;
+        dpkg-dev gpg gpg-agent kmod swtpm ;;
     corpus) echo "$(packages_for run) iproute2 dnsmasq-base ipxe curl" ;;
     packages) echo "$(packages_for demo) dpkg-dev" ;;
     test) echo "$(packages_for run) $(packages_for demo) $(sed 's/#.*//' "$scripts/test-packages.txt")" ;;
@@ -77,7 +77,10 @@ for target in "$@"; do
     case $target in
     lint) install_script_checkers ;;
     demo) as_root "$scripts/lab-root.sh" "${SLURM:-24.11}" ;;
-    boot) command -v sushy-emulator >/dev/null || install_redfish_emulator ;;
+    boot)
+        as_root "$scripts/lab-loaders.sh"
+        command -v sushy-emulator >/dev/null || install_redfish_emulator
+        ;;
     bench)
         as_root "$scripts/lab-root.sh" 24.11
         install_ironic

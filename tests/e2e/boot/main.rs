@@ -1,4 +1,4 @@
-//! Network boot with real dnsmasq, iPXE, QEMU and BMC emulators. Each test has a network of its own.
+//! Network boot with real dnsmasq, iPXE, GRUB, QEMU and BMC emulators. Each test has a network of its own.
 
 mod admission;
 mod cluster;
@@ -7,8 +7,11 @@ mod guide;
 mod identity;
 mod images;
 mod in_jobs;
+mod loaders;
 mod network;
 mod rdma;
+mod relays;
 mod retries;
 mod site;
 mod stand_in;
+mod trusted;

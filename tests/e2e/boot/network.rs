@@ -35,8 +35,7 @@ fn a_range_that_other_ports_have_used_up_is_one_alert_and_spares_a_declared_addr
     site.apply(&format!(
         "{{ kind: Machine, name: fixed, address: 10.9.0.200, macs: ['{fixed}'] }}"
     ));
-    let config = site.state_dir().join("dnsmasq/dnsmasq.conf");
-    wait_for("dnsmasq's new config", || fs::read_to_string(&config).unwrap().contains(&fixed));
+    site.wait_for_dnsmasq(&fixed, true);
     let lease =
         |identity: &str| StandIn::plug(&site, BRIDGE, identity, &Machine::cpu_node()).lease("01");
     for number in 1..=5 {
@@ -74,8 +73,7 @@ fn a_declared_address_goes_to_whichever_port_boots() {
     site.apply(&format!(
         "{{ kind: Machine, name: n1, address: 10.9.0.200, macs: ['{first}', '{second}'] }}"
     ));
-    let config = site.state_dir().join("dnsmasq/dnsmasq.conf");
-    wait_for("dnsmasq's new config", || fs::read_to_string(&config).unwrap().contains(&second));
+    site.wait_for_dnsmasq(&second, true);
     let machine = StandIn::plug(&site, BRIDGE, "second", &Machine::cpu_node());
     assert_eq!(machine.lease("01").as_deref(), Some("10.9.0.200"));
     let (_, initrd) = machine.get(&format!("/machines/{second}/base/1/node.cpio"));
@@ -114,6 +112,8 @@ fn nothing_outside_the_image_store_is_served() {
         "/images/base/1/..%2f..%2f..%2fadmin.toml",
         "/images/%2e%2e/%2e/admin.toml",
         "/images/base/1/image.json",
+        "/loaders/ipxe.iso",
+        "/loaders/../../etc/passwd",
     ] {
         assert_eq!(machine.get(path).0, 404, "{path}");
     }
@@ -134,6 +134,21 @@ fn mistakes_in_a_network_are_named() {
         ("address: 10.9.0.1/24, range: [10.9.0.9, 10.9.1.9]", "inside 10.9.0.0/24"),
     ] {
         assert_says(refused(&mut site.applying(network("a", keys))), expected);
+    }
+    let (range, gateway) = ("range: [10.9.1.9, 10.9.1.99]", "gateway: 10.9.1.1");
+    for (keys, expected) in [
+        (format!("subnet: 10.9.1.0/24, {range}"), "relayed[0].gateway: give"),
+        (format!("subnet: 10.9.1.0/24, {gateway}"), "relayed[0].range: give"),
+        (format!("subnet: 10.9.2.0/24, {range}, {gateway}"), "inside 10.9.2.0/24"),
+        (format!("subnet: 10.9.0.0/16, {range}, {gateway}"), "overlaps 10.9.0.0/24"),
+        (format!("subnet: 10.9.1.0/24, {range}, gateway: 10.9.1.50"), "holds the gateway"),
+        (
+            format!("subnet: 10.9.1.0/24, {range}, {gateway} }}, {{ subnet: 10.9.1.0/25"),
+            "[1].subnet",
+        ),
+    ] {
+        let keys = format!("address: 10.9.0.1/24, relayed: [{{ {keys} }}]");
+        assert_says(refused(&mut site.applying(network("a", &keys))), expected);
     }
     let elsewhere = "address: 10.8.0.1/24, dhcp: proxy";
     site.apply(&network("a", elsewhere));

@@ -1,6 +1,7 @@
 //! A control plane with a provisioning subnet.
 
 use std::{
+    fs,
     ops::Deref,
     path::{Path, PathBuf},
     process::Command,
@@ -9,7 +10,7 @@ use std::{
 use muster_lab::{
     binaries,
     control::{Cli, Process, wait_for},
-    guests,
+    guests::{self, Router},
 };
 use nix::{
     sys::signal::{Signal, kill},
@@ -45,6 +46,7 @@ impl Site {
         let admin = Cli { config: dir.path().join("state/admin.toml") };
         let mut site = Self { admin, server: None, dir };
         site.restart();
+        guests::add_signed_loaders(&site.state_dir()).unwrap();
         site
     }
 
@@ -75,11 +77,43 @@ impl Site {
 
     /// The range holds five addresses.
     pub fn provision(&self, keys: &str) {
+        self.provision_only(&format!("range: [10.9.0.10, 10.9.0.14], {keys}"));
+    }
+
+    /// With no range on the server's own subnet.
+    pub fn provision_only(&self, keys: &str) {
         self.apply(&format!(
             "kind: Network\nname: boot\nprovisioning: {{ interface: {BRIDGE}, address: 10.9.0.1/24, \
-             range: [10.9.0.10, 10.9.0.14], image: 'base:1', {keys} }}"
+             image: 'base:1', {keys} }}"
         ));
         wait_for("network boot to start", || self.try_muster("boot status").status.success());
+    }
+
+    /// The router of 10.9.`number`.0/24, which leases `own_leases` itself.
+    pub fn rack(&self, number: u8, own_leases: Option<&str>) -> Router {
+        Router::start(self.dir(), (BRIDGE, [10, 9, 0, 1].into()), number, own_leases).unwrap()
+    }
+
+    /// Returns once dnsmasq's config does or does not hold `text`.
+    pub fn wait_for_dnsmasq(&self, text: &str, is_there: bool) {
+        let config = self.state_dir().join("dnsmasq/dnsmasq.conf");
+        wait_for("dnsmasq's new config", || {
+            fs::read_to_string(&config).is_ok_and(|config| config.contains(text) == is_there)
+        });
+    }
+
+    /// What `muster doctor` finds under `check`, each as `verdict: found; mend`.
+    pub fn doctor(&self, check: &str) -> String {
+        let mut doctor = Command::new(binaries::muster());
+        doctor.args(["doctor", "-o", "json", "--listen", GRPC, "--state-dir"]);
+        let output = doctor.arg(self.state_dir()).output().unwrap();
+        let findings: Vec<Value> = serde_json::from_slice(&output.stdout).unwrap();
+        let text = |finding: &Value, key| finding[key].as_str().unwrap_or_default().to_owned();
+        (findings.iter().filter(|finding| finding["check"] == check))
+            .map(|it| {
+                format!("{}: {}; {}\n", text(it, "verdict"), text(it, "found"), text(it, "mend"))
+            })
+            .collect()
     }
 
     /// Its row of `node list`, or null.

@@ -18,7 +18,12 @@ use muster_lab::{
 
 use crate::site::{BRIDGE, GRPC, HTTP, Site};
 
-const ON_LEASE: &str = "#!/bin/sh\n[ \"$1\" != bound ] || ip address replace \"$ip/24\" dev eth0\n";
+const ON_LEASE: &str = r#"#!/bin/sh
+[ "$1" = bound ] || exit 0
+ip address replace "$ip/24" dev eth0
+[ -z "$router" ] || ip route replace default via "$router"
+echo "offer: $boot_file$bootfile"
+"#;
 
 static SERIAL: AtomicU32 = AtomicU32::new(0);
 
@@ -85,11 +90,21 @@ impl StandIn {
 
     /// The address that DHCP gives to a client with this id, in hex.
     pub fn lease(&self, client_id: &str) -> Option<String> {
-        self.run("busybox true");
-        let ask = format!("busybox udhcpc -i eth0 -f -n -q -t 6 -T 1 -C -x 0x3d:{client_id} -s");
-        let output = self.command(&ask).arg(self.folder.join("on-lease")).output().unwrap();
-        let said = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+        let said = self.ask_dhcp(&format!("-x 0x3d:{client_id}"));
         Some(said.split_once("lease of ")?.1.split(' ').next()?.to_owned())
+    }
+
+    /// The file that firmware of this architecture (RFC 4578) is told to boot.
+    pub fn boot_file(&self, architecture: u16) -> String {
+        let said = self.ask_dhcp(&format!("-x 0x5d:{architecture:04x}"));
+        said.lines().find_map(|line| line.strip_prefix("offer: ")).expect(&said).to_owned()
+    }
+
+    fn ask_dhcp(&self, options: &str) -> String {
+        self.run("busybox true");
+        let ask = format!("busybox udhcpc -i eth0 -f -n -q -t 6 -T 1 -C {options} -s");
+        let output = self.command(&ask).arg(self.folder.join("on-lease")).output().unwrap();
+        String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned()
     }
 
     /// The status and the body.

@@ -13,7 +13,7 @@ use crate::{machine::Mac, slurm_version::SlurmVersion, units::Timestamp};
 pub use self::{
     gpu_driver::{DriverVersion, GpuDriver, GpuMisfit, GpuTool, KernelModules, NvidiaDriver},
     image::ImageRef,
-    network::{Dhcp, Network, Provisioning, Reenrollment},
+    network::{BootSubnet, Dhcp, Network, Provisioning, Reenrollment},
 };
 
 /// The images that the server can boot.

@@ -1,6 +1,6 @@
-//! The `Network` resource, and the subnet that machines boot from.
+//! The `Network` resource, and the subnets that machines boot from.
 
-use std::net::Ipv4Addr;
+use std::{iter, net::Ipv4Addr};
 
 use ipnet::Ipv4Net;
 use schemars::JsonSchema;
@@ -8,9 +8,11 @@ use serde::{Deserialize, Serialize};
 
 use super::ImageRef;
 use crate::{
-    machine::{Rails, Tenant},
+    machine::{Rails, Tenant, subnet},
     names::{Name, PlainPath},
 };
+
+const NO_RANGE: &str = "range: give the first and last address to lease";
 
 /// The subnet that machines boot from, one that clusters run on, or their RoCE rails.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -39,7 +41,8 @@ impl Network {
     }
 
     pub(crate) fn subnets(&self) -> impl Iterator<Item = Ipv4Net> {
-        let provisioning = self.provisioning.iter().map(|own| own.address.trunc());
+        let provisioning =
+            self.provisioning.iter().flat_map(Provisioning::subnets).map(|own| own.subnet);
         let tenant = self.tenant.iter().map(|tenant| tenant.subnet);
         provisioning.chain(tenant).chain(self.rails.iter().flat_map(Rails::subnets))
     }
@@ -56,11 +59,14 @@ pub struct Provisioning {
     pub address: Ipv4Net,
     #[serde(default)]
     pub dhcp: Dhcp,
-    /// The first and last address to lease.
+    /// The first and last address to lease. Without it, only `relayed` subnets get leases.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub range: Option<[Ipv4Addr; 2]>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub gateway: Option<Ipv4Addr>,
+    /// Further subnets, whose routers relay DHCP to `address`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub relayed: Vec<BootSubnet>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub dns: Vec<Ipv4Addr>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -84,6 +90,21 @@ pub struct Provisioning {
     /// How many boots are tried before a machine counts as failed.
     #[serde(default = "default_boot_attempts")]
     pub boot_attempts: u32,
+}
+
+/// One subnet that machines boot on.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct BootSubnet {
+    /// Such as `10.1.0.0/24`. The relay has an address in it.
+    #[schemars(with = "String")]
+    pub subnet: Ipv4Net,
+    /// The first and last address to lease.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub range: Option<[Ipv4Addr; 2]>,
+    /// The router through which its machines reach the server.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub gateway: Option<Ipv4Addr>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -129,14 +150,18 @@ impl Provisioning {
         if !(1..=15).contains(&self.interface.len()) || !self.interface.chars().all(plain) {
             return Err("interface: give one interface's name, such as eno1".into());
         }
-        if !self.holds(self.address.addr()) {
+        if !subnet::holds(self.address, self.address.addr()) {
             return Err("address: give the server's own address, such as 10.0.0.1/24".into());
         }
         if self.http_port == 0 || self.boot_timeout_seconds == 0 || self.boot_attempts == 0 {
             return Err("http_port, boot_timeout_seconds and boot_attempts must be above 0".into());
         }
+        for (at, relayed) in self.relayed.iter().enumerate() {
+            (relayed.check(self.dhcp, self.subnets().take(at + 1)))
+                .map_err(|why| format!("relayed[{at}].{why}"))?;
+        }
         if self.dhcp == Dhcp::Proxy {
-            let leases = self.range.is_some() || self.gateway.is_some();
+            let leases = self.subnets().any(|own| own.range.is_some() || own.gateway.is_some());
             if leases || !self.dns.is_empty() || !self.ntp.is_empty() {
                 return Err("range, gateway, dns and ntp: with `dhcp: proxy`, set these in the \
                             site's DHCP server"
@@ -144,21 +169,55 @@ impl Provisioning {
             }
             return Ok(());
         }
-        let subnet = self.address.trunc();
-        let [first, last] = self.range.ok_or("range: give the first and last address to lease")?;
-        if !self.holds(first) || !self.holds(last) || first > last {
-            return Err(format!("range: {first} to {last} is not a rising range inside {subnet}"));
-        }
-        match self.gateway {
-            Some(gateway) if !self.holds(gateway) => {
-                Err(format!("gateway: {gateway} is outside {subnet}"))
+        let own = self.address.trunc();
+        match (self.range, self.gateway) {
+            (None, _) if self.relayed.is_empty() => Err(NO_RANGE.into()),
+            (Some([first, last]), _)
+                if !subnet::holds(own, first) || !subnet::holds(own, last) || first > last =>
+            {
+                Err(format!("range: {first} to {last} is not a rising range inside {own}"))
+            }
+            (_, Some(gateway)) if !subnet::holds(own, gateway) => {
+                Err(format!("gateway: {gateway} is outside {own}"))
             }
             _ => Ok(()),
         }
     }
 
-    /// Whether a host on this subnet can have `address`.
+    pub fn own_subnet(&self) -> BootSubnet {
+        BootSubnet { subnet: self.address.trunc(), range: self.range, gateway: self.gateway }
+    }
+
+    /// The server's own, and then the relayed ones.
+    pub fn subnets(&self) -> impl Iterator<Item = BootSubnet> {
+        iter::once(self.own_subnet()).chain(self.relayed.iter().copied())
+    }
+
+    /// Whether a host on one of the subnets can have `address`.
     pub fn holds(&self, address: Ipv4Addr) -> bool {
-        self.address.network() < address && address < self.address.broadcast()
+        self.subnets().any(|own| subnet::holds(own.subnet, address))
+    }
+
+    pub fn has_own_ipxe(&self) -> bool {
+        self.ipxe_folder != default_ipxe_folder()
+    }
+}
+
+impl BootSubnet {
+    fn check(&self, dhcp: Dhcp, mut earlier: impl Iterator<Item = Self>) -> Result<(), String> {
+        subnet::check(self.subnet, self.range, self.gateway)?;
+        if let Some(other) = earlier.find(|other| subnet::overlap(other.subnet, self.subnet)) {
+            return Err(format!("subnet: {} overlaps {}", self.subnet, other.subnet));
+        }
+        match (dhcp, self.range, self.gateway) {
+            (Dhcp::Server, None, _) => Err(NO_RANGE.into()),
+            (Dhcp::Server, _, None) => {
+                Err("gateway: give the router through which machines reach the server".into())
+            }
+            (_, Some([first, last]), Some(gateway)) if (first..=last).contains(&gateway) => {
+                Err(format!("range: it holds the gateway, {gateway}"))
+            }
+            _ => Ok(()),
+        }
     }
 }

@@ -6,7 +6,7 @@ mod mac;
 mod rails;
 mod set_aside;
 mod storage;
-mod subnet;
+pub(crate) mod subnet;
 mod tenant;
 
 use std::{collections::BTreeMap, net::Ipv4Addr};

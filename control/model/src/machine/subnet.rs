@@ -40,6 +40,6 @@ pub fn overlap(one: Ipv4Net, other: Ipv4Net) -> bool {
     one.contains(&other) || other.contains(&one)
 }
 
-fn holds(subnet: Ipv4Net, address: Ipv4Addr) -> bool {
+pub fn holds(subnet: Ipv4Net, address: Ipv4Addr) -> bool {
     subnet.network() < address && address < subnet.broadcast()
 }

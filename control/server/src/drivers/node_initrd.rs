@@ -17,6 +17,7 @@ pub fn make(
     ticket: &str,
     boot: SocketAddrV4,
     enroll_port: u16,
+    is_routed: bool,
 ) -> io::Result<Vec<u8>> {
     let (server, boot_port) = (boot.ip(), boot.port());
     let firewall = format!(
@@ -29,7 +30,7 @@ pub fn make(
 "
     );
     // The address outlives its lease, so jobs go on while the server is away.
-    let network = format!(
+    let mut network = format!(
         "[Match]
 PermanentMACAddress={mac}
 Type=ether
@@ -47,6 +48,10 @@ UseHostname=no
 UseMTU=yes
 "
     );
+    if is_routed {
+        // A tenant network may bring a better default route, which need not lead to the server.
+        network += &format!("\n[Route]\nDestination={server}/32\nGateway=_dhcp4\n");
+    }
     let environment = format!(
         "SERVER={server}:{enroll_port}\nTICKET_URL=http://{boot}/machines/{mac}/{}/{}/ticket\n",
         image.name(),

@@ -1,16 +1,19 @@
 //! Runs network boot for as long as there is a provisioning network, and not otherwise.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     io,
-    net::{IpAddr, SocketAddr},
+    net::{IpAddr, Ipv4Addr, SocketAddr},
     path::{Path, PathBuf},
     sync::Arc,
     time::{Duration, Instant},
 };
 
 use anyhow::{Context, ensure};
-use muster_model::boot::{Images, Provisioning};
+use muster_model::{
+    boot::{Images, Provisioning},
+    machine::Mac,
+};
 use tokio::{
     sync::{mpsc, watch},
     task::{JoinSet, spawn_blocking},
@@ -24,6 +27,7 @@ use crate::{
         boot_http::{self, Question},
         dnsmasq::{Answer, Dnsmasq, Held},
         images::Store,
+        loaders::Loaders,
     },
     error::{Error, Result},
     listen,
@@ -37,11 +41,10 @@ const FULL_RANGE_ALERT_PAUSE: Duration = Duration::from_secs(3600);
 const MAX_QUESTIONS: usize = 256;
 
 pub async fn run(control: Arc<Control>) -> anyhow::Result<()> {
-    let folder = dnsmasq_folder(&control.settings.state_dir)?;
     let (wanted, dnsmasq) = watch::channel(None);
     let (questions, asked) = mpsc::channel(MAX_QUESTIONS);
     tokio::select! {
-        ended = follow_state(&control, &folder, wanted) => ended,
+        ended = follow_state(&control, wanted) => ended,
         ended = keep_serving(&control, dnsmasq.clone(), questions) => ended,
         () = answer(&control, dnsmasq, asked) => Ok(()),
     }
@@ -59,13 +62,31 @@ fn dnsmasq_folder(state_dir: &Path) -> io::Result<PathBuf> {
 
 type Wanted = Option<Arc<Dnsmasq>>;
 
-fn wanted_dnsmasq(state: &State, folder: &Path) -> Wanted {
-    let network = state.provisioning()?;
-    let fixed: BTreeMap<_, _> = (state.intent.resources.machines.values())
+async fn wanted_dnsmasq(control: &Control, folder: &Path) -> Result<Wanted> {
+    let read = |state: &State| {
+        let network = state.provisioning().cloned();
+        Ok(network.map(|network| (declared(state, &network), with_own_disk(state), network)))
+    };
+    Ok(control.hub.read(read).await?.map(|(fixed, with_own_disk, network)| {
+        let loaders = Loaders::find(&control.settings.state_dir, &network);
+        Arc::new(Dnsmasq { folder: folder.into(), network, fixed, with_own_disk, loaders })
+    }))
+}
+
+fn declared(state: &State, network: &Provisioning) -> BTreeMap<Ipv4Addr, Vec<Mac>> {
+    (state.intent.resources.machines.values())
         .filter_map(|machine| Some((machine.address?, machine.macs.clone())))
         .filter(|(address, macs)| network.holds(*address) && !macs.is_empty())
-        .collect();
-    Some(Arc::new(Dnsmasq::new(folder, network.clone(), fixed)))
+        .collect()
+}
+
+fn with_own_disk(state: &State) -> BTreeSet<Mac> {
+    let by_token = state.inventory.iter().filter(|(_, node)| node.booted.is_none());
+    let now = clock::now();
+    (by_token.filter(|(name, _)| !state.tickets.is_approved(name, now)))
+        .filter_map(|(name, _)| state.node_records().get(&**name))
+        .flat_map(|record| record.identifiers.macs.iter().filter_map(|mac| mac.parse().ok()))
+        .collect()
 }
 
 /// Where two records name one address, the later boot has it.
@@ -79,21 +100,14 @@ fn held_addresses(state: &State) -> Held {
     boots.into_iter().map(|(address, boot)| (address, boot.mac)).collect()
 }
 
-async fn follow_state(
-    control: &Arc<Control>,
-    folder: &Path,
-    wanted: watch::Sender<Wanted>,
-) -> anyhow::Result<()> {
+async fn follow_state(control: &Arc<Control>, wanted: watch::Sender<Wanted>) -> anyhow::Result<()> {
+    let folder = dnsmasq_folder(&control.settings.state_dir)?;
     let store = Store::in_state_dir(&control.settings.state_dir);
     let mut ticks = interval(TICK);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     loop {
         ticks.tick().await;
-        let folder = folder.to_owned();
-        let Ok(new) = control.hub.read(move |state| Ok(wanted_dnsmasq(state, &folder))).await
-        else {
-            break;
-        };
+        let Ok(new) = wanted_dnsmasq(control, &folder).await else { break };
         wanted.send_if_modified(|old| std::mem::replace(old, new.clone()) != new);
         if new.is_none() {
             continue;
@@ -118,11 +132,11 @@ async fn keep_serving(
     mut wanted: watch::Receiver<Wanted>,
     questions: mpsc::Sender<Question>,
 ) -> anyhow::Result<()> {
-    let address_of = |it: &Wanted| it.as_ref().map(|it| http_address(it.network()));
+    let address_of = |it: &Wanted| it.as_ref().map(|it| (it.network.address, it.network.http_port));
     loop {
-        let address = address_of(&*wanted.wait_for(Option::is_some).await?);
-        let served =
-            serve(control, address.expect("waited for"), wanted.clone(), questions.clone());
+        let first = wanted.wait_for(Option::is_some).await?.clone();
+        let address = address_of(&first);
+        let served = serve(control, first.expect("waited for"), wanted.clone(), questions.clone());
         let problem = tokio::select! {
             ended = served => ended.err().map(|error| format!("{error:#}")),
             _ = wanted.wait_for(|wanted| address_of(wanted) != address) => None,
@@ -134,17 +148,13 @@ async fn keep_serving(
     }
 }
 
-fn http_address(network: &Provisioning) -> SocketAddr {
-    (network.address.addr(), network.http_port).into()
-}
-
 async fn serve(
     control: &Arc<Control>,
-    address: SocketAddr,
+    first: Arc<Dnsmasq>,
     wanted: watch::Receiver<Wanted>,
     questions: mpsc::Sender<Question>,
 ) -> anyhow::Result<()> {
-    let grpc = control.settings.listen;
+    let (address, grpc) = (SocketAddr::from(first.http_address()), control.settings.listen);
     ensure!(
         grpc.port() != 0 && (grpc.ip().is_unspecified() || grpc.ip() == address.ip()),
         "nodes enrol at a fixed port of {}, but the server has --listen {grpc}",
@@ -154,8 +164,10 @@ async fn serve(
         "the provisioning interface must have the Network's address, and a free http_port",
     )?;
     let store = Store::in_state_dir(&control.settings.state_dir);
+    let (own, loaders) = (first.network.own_subnet(), Dnsmasq::tftp_root(&first.folder));
+    let http = boot_http::serve(listener, own, loaders, grpc.port(), store, questions);
     tokio::select! {
-        ended = boot_http::serve(listener, grpc.port(), store, questions) => Ok(ended?),
+        ended = http => Ok(ended?),
         ended = supervise_dnsmasq(control, wanted) => ended,
     }
 }

@@ -5,6 +5,7 @@ use std::{
     os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
     process::Command,
+    sync::atomic::{AtomicU32, Ordering},
 };
 
 use anyhow::{Context, Result, ensure};
@@ -12,14 +13,22 @@ use anyhow::{Context, Result, ensure};
 use super::ip;
 
 const OVMF: &str = "/usr/share/ovmf/OVMF.fd";
+const OVMF_SECURE: &str = "/usr/share/OVMF/OVMF_CODE_4M.secboot.fd";
+const MICROSOFTS_KEYS: &str = "/usr/share/OVMF/OVMF_VARS_4M.ms.fd";
 const DISK_BYTES: u64 = 1 << 30;
+
+static TAPS: AtomicU32 = AtomicU32::new(0);
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Firmware {
     /// SeaBIOS, with the iPXE in the card's ROM.
     Bios,
-    /// OVMF's own PXE client, which fetches iPXE by TFTP.
+    /// OVMF's own PXE client, with Secure Boot off.
     Uefi,
+    /// The same with Secure Boot on, and Microsoft's keys.
+    SecurePxe,
+    /// Secure Boot on, and HTTP boot in place of PXE.
+    SecureHttp,
 }
 
 pub struct GuestSpec<'a> {
@@ -40,6 +49,30 @@ pub struct Guest {
     folder: PathBuf,
 }
 
+impl Firmware {
+    /// Returns QEMU's options.
+    fn install(self, folder: &Path) -> Result<String> {
+        let missing = |file| format!("no {file}; install the package ovmf");
+        match self {
+            Self::Bios => return Ok(String::new()),
+            Self::Uefi => {
+                ensure!(Path::new(OVMF).exists(), missing(OVMF));
+                return Ok(format!(" -bios {OVMF}"));
+            }
+            Self::SecurePxe | Self::SecureHttp => {}
+        }
+        fs::copy(MICROSOFTS_KEYS, folder.join("vars.fd")).context(missing(MICROSOFTS_KEYS))?;
+        let has_pxe = if self == Self::SecurePxe { "y" } else { "n" };
+        Ok(format!(
+            " -machine smm=on -global driver=cfi.pflash01,property=secure,value=on \
+             -drive if=pflash,format=raw,readonly=on,file={OVMF_SECURE} \
+             -drive if=pflash,format=raw,file=vars.fd \
+             -fw_cfg name=opt/org.tianocore/IPv4PXESupport,string={has_pxe} \
+             -fw_cfg name=opt/org.tianocore/IPv6PXESupport,string=n"
+        ))
+    }
+}
+
 impl Guest {
     pub fn new(parent: &Path, spec: &GuestSpec) -> Result<Self> {
         let GuestSpec { name, firmware, memory_mib, .. } = spec;
@@ -55,17 +88,14 @@ impl Guest {
              -chardev file,id=console,path=console.log,append=on -serial chardev:console \
              -serial unix:ttyS1,server=on,wait=off"
         );
-        if *firmware == Firmware::Uefi {
-            ensure!(Path::new(OVMF).exists(), "no {OVMF}; install the package ovmf");
-            options += &format!(" -bios {OVMF}");
-        }
+        options += &firmware.install(&folder)?;
         for (number, (bridge, mac)) in spec.ports.iter().enumerate() {
-            let tap = format!("{name}-{number}");
+            let tap = format!("tap{}", TAPS.fetch_add(1, Ordering::Relaxed));
             ip(&format!("tuntap add {tap} mode tap"))?;
             ip(&format!("link set {tap} master {bridge} up"))?;
             let boots = match (number == spec.boot_port, firmware) {
                 (true, Firmware::Bios) => "bootindex=1",
-                (true, Firmware::Uefi) => "bootindex=1,romfile=",
+                (true, _) => "bootindex=1,romfile=",
                 (false, _) => "romfile=",
             };
             options += &format!(
@@ -85,6 +115,16 @@ impl Guest {
         fs::write(guest.power_script(), power_script(&options))?;
         fs::set_permissions(guest.power_script(), fs::Permissions::from_mode(0o755))?;
         Ok(guest)
+    }
+
+    /// Gives it a TPM 2.0 with an endorsement key of its own, from its next power-on.
+    pub fn with_tpm(self) -> Result<Self> {
+        Command::new("swtpm")
+            .arg("--version")
+            .output()
+            .context("cannot run swtpm; install the package swtpm")?;
+        fs::create_dir(self.folder.join("tpm"))?;
+        Ok(self)
     }
 
     /// Takes `on`, `off` or `status`, which prints `on` or `off`.
@@ -130,10 +170,21 @@ fn power_script(options: &str) -> String {
 set -eu
 cd "$(dirname "$0")"
 is_on() {{ [ -s pid ] && [ "$(readlink "/proc/$(cat pid)/fd/"* | grep -cx "$PWD/pid")" != 0 ]; }}
+has_tpm() {{ [ -s tpm/pid ] && grep -qsF "$PWD/tpm" "/proc/$(cat tpm/pid)/cmdline"; }}
+stop_tpm() {{ while has_tpm; do kill -KILL "$(cat tpm/pid)" || true; sleep 0.2; done; }}
+start() {{
+    if [ -d tpm ]; then
+        stop_tpm
+        swtpm socket --tpm2 --daemon --terminate --tpmstate "dir=$PWD/tpm" --pid "file=$PWD/tpm/pid" \
+            --ctrl "type=unixio,path=$PWD/tpm/socket" >/dev/null
+        set -- -chardev socket,id=tpm,path=tpm/socket -tpmdev emulator,id=tpm,chardev=tpm \
+            -device tpm-tis,tpmdev=tpm
+    fi
+    qemu-system-x86_64 -daemonize -pidfile "$PWD/pid" {options} "$@"
+}}
 case $1 in
-on) is_on || qemu-system-x86_64 -daemonize -pidfile "$PWD/pid" {options} 2>qemu.log ||
-    {{ cat qemu.log >&2; exit 1; }} ;;
-off) while is_on; do kill -KILL "$(cat pid)" || true; sleep 0.2; done ;;
+on) is_on || start 2>qemu.log || {{ cat qemu.log >&2; exit 1; }} ;;
+off) while is_on; do kill -KILL "$(cat pid)" || true; sleep 0.2; done; stop_tpm ;;
 status) if is_on; then echo on; else echo off; fi ;;
 esac
 "#

@@ -1,9 +1,11 @@
 //! QEMU machines on bridges that exist only in the calling thread's own network namespace.
 
 mod guest;
+mod router;
 
 use std::{
-    fs,
+    env, fs,
+    os::unix::fs::symlink,
     path::{Path, PathBuf},
     process::Command,
 };
@@ -11,7 +13,10 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use nix::sched::{CloneFlags, unshare};
 
-pub use self::guest::{Firmware, Guest, GuestSpec};
+pub use self::{
+    guest::{Firmware, Guest, GuestSpec},
+    router::Router,
+};
 
 /// Moves this thread, and all that it starts from now on, off the machine's real network.
 pub fn isolate_network() -> Result<()> {
@@ -30,15 +35,24 @@ pub fn add_bridge(name: &str, address: &str) -> Result<()> {
 pub fn add_hollow_image(state_dir: &Path, image: &str) -> Result<PathBuf> {
     let folder = state_dir.join("images").join(image.replace(':', "/"));
     fs::create_dir_all(&folder)?;
-    for part in ["vmlinuz", "root.cpio", "muster.cpio"] {
+    let parts = ["vmlinuz", "root.cpio", "muster.cpio"];
+    for part in parts {
         fs::write(folder.join(part), part)?;
     }
     let manifest = serde_json::json!({
         "image": image, "built": "", "kernel": "", "slurm_version": "", "muster_version": "",
-        "size_bytes": 0, "kernel_args": [],
+        "size_bytes": parts.concat().len(), "kernel_args": [],
     });
     fs::write(folder.join("image.json"), manifest.to_string())?;
     Ok(folder)
+}
+
+/// Gives a server Debian's signed shim and GRUB.
+pub fn add_signed_loaders(state_dir: &Path) -> Result<()> {
+    let cache = env::var_os("MUSTER_LAB_CACHE").unwrap_or("/var/cache/muster-lab".into());
+    let loaders = Path::new(&cache).join("loaders");
+    ensure!(loaders.exists(), "no {}; run scripts/setup.sh boot", loaders.display());
+    Ok(symlink(loaders, state_dir.join("loaders"))?)
 }
 
 pub fn ip(arguments: &str) -> Result<()> {

@@ -1,5 +1,7 @@
 //! Checks a control plane's host, and says how to mend what is wrong. It changes nothing.
 
+mod boot;
+
 use std::{
     fs::{self, File},
     io::ErrorKind,
@@ -112,6 +114,7 @@ pub async fn examine(settings: &Settings) -> Vec<Finding> {
         }));
     }
     findings.push(open_files(tables.nodes.len() as u64));
+    findings.extend(boot::examine(dir, &tables));
     findings.extend(programs());
     findings
 }

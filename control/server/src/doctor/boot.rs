@@ -1,0 +1,108 @@
+//! Checks what machines boot from, where there is a provisioning network.
+
+use std::{
+    fs,
+    net::{Ipv4Addr, UdpSocket},
+    path::Path,
+};
+
+use anyhow::{Context, Result, ensure};
+use muster_model::{boot::Provisioning, resources::Resource};
+
+use super::{Finding, ok, problem, warning};
+use crate::{
+    drivers::{
+        images::{Image, Part, Store},
+        loaders::{self, Loaders},
+    },
+    state::Tables,
+};
+
+const CHECK: &str = "boot files";
+
+pub fn examine(state_dir: &Path, tables: &Tables) -> Vec<Finding> {
+    let network = tables.resources.values().find_map(|resource| match resource {
+        Resource::Network(network) => network.provisioning.as_ref(),
+        _ => None,
+    });
+    let Some(network) = network else { return Vec::new() };
+    let loaders = Loaders::find(state_dir, network);
+    let mut findings = vec![ipxe(&loaders, network), secure_boot(&loaders)];
+    findings.extend(images(&Store::in_state_dir(state_dir), network));
+    findings.extend(routes(network));
+    findings
+}
+
+fn ipxe(loaders: &Loaders, network: &Provisioning) -> Finding {
+    match loaders.check_ipxe() {
+        Ok(()) => ok(CHECK, format!("iPXE is in {}", network.ipxe_folder)),
+        Err(why) => problem(CHECK, why.to_string(), "apt-get install ipxe, or correct ipxe_folder"),
+    }
+}
+
+fn secure_boot(loaders: &Loaders) -> Finding {
+    match loaders.signed() {
+        Ok(signed) => ok(CHECK, format!("Debian's signed shim and GRUB {}", signed.grub_version)),
+        Err(why) => {
+            let found = format!("no machine boots with Secure Boot on: {why:#}");
+            warning(CHECK, found, loaders.how_to_get_signed())
+        }
+    }
+}
+
+fn images(store: &Store, network: &Provisioning) -> Vec<Finding> {
+    let missing = store.get(&network.image).err().map(|why| {
+        problem(CHECK, why.to_string(), "`muster image build` it, or correct the Network's image")
+    });
+    let stored = store.list().unwrap_or_default().into_iter().map(|stored| {
+        let image = &stored.image;
+        match whole_kernel(store, &stored) {
+            Ok(kernel) if loaders::is_debians(&kernel) => {
+                ok(CHECK, format!("{image} is whole, and Debian signed its kernel"))
+            }
+            Ok(_) => warning(
+                CHECK,
+                format!("Debian did not sign the kernel of {image}"),
+                "turn Secure Boot off on its machines, or enrol the signer's key in them",
+            ),
+            Err(why) => {
+                problem(CHECK, format!("{image} is damaged: {why:#}"), "build a new version of it")
+            }
+        }
+    });
+    missing.into_iter().chain(stored).collect()
+}
+
+/// The kernel, if all files of the image are there in full.
+fn whole_kernel(store: &Store, Image { image, size_bytes, .. }: &Image) -> Result<Vec<u8>> {
+    let mut size = 0;
+    for path in Part::ALL.map(|part| store.path(image, part)) {
+        size += fs::metadata(&path).with_context(|| format!("no {}", path.display()))?.len();
+    }
+    ensure!(size == *size_bytes, "its files have {size} bytes, not {size_bytes}");
+    Ok(fs::read(store.path(image, Part::Kernel))?)
+}
+
+/// Connecting a UDP socket looks up the route, and sends nothing.
+fn routes(network: &Provisioning) -> impl Iterator<Item = Finding> {
+    const CHECK: &str = "relayed subnets";
+    let Provisioning { interface, address, .. } = network;
+    network.relayed.iter().map(move |relayed| {
+        let subnet = relayed.subnet;
+        let source = UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0)).and_then(|socket| {
+            socket.connect((subnet.hosts().next().unwrap_or(subnet.addr()), 67))?;
+            socket.local_addr()
+        });
+        let mend = format!("ip route add {subnet} via ROUTER dev {interface}");
+        match source.map(|source| source.ip()) {
+            Ok(source) if source == address.addr() => {
+                ok(CHECK, format!("{subnet} is routed through {interface}"))
+            }
+            Ok(source) => {
+                let found = format!("{subnet} is reached from {source}, not {}", address.addr());
+                warning(CHECK, found, mend)
+            }
+            Err(why) => problem(CHECK, format!("no route to {subnet}: {why}"), mend),
+        }
+    })
+}
