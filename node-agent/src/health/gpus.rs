@@ -8,7 +8,7 @@ use std::{
 
 use muster_proto::v1::{Condition, Facts, GpuId, condition::Check};
 
-use super::{about, fault, fixed_by_reboot, not_ready, nvlinks};
+use super::{about, fault, fixed_by_reboot, not_ready, nvlinks, refused_modules};
 use crate::{
     nvml::{self, Failure, Remapping, Sample},
     probe::pci,
@@ -37,6 +37,7 @@ pub struct Watch {
     nvlinks: nvlinks::Watch,
     /// Each GPU's last answer, by UUID. One that is cut into MIG slices gives none.
     pub remappings: BTreeMap<String, Remapping>,
+    refusals: refused_modules::Watch,
 }
 
 impl Watch {
@@ -54,7 +55,9 @@ impl Watch {
         self.names.learn(facts);
         let sample = match answer {
             Ok(sample) => sample,
-            Err(failure) => return no_answer(root, facts, failure).into_iter().collect(),
+            Err(failure) => {
+                return no_answer(root, facts, failure, &mut self.refusals).into_iter().collect();
+            }
         };
         let mut conditions = self.absent(facts, sample);
 
@@ -108,7 +111,12 @@ impl Watch {
     }
 }
 
-fn no_answer(root: &Path, facts: &Facts, failure: &Failure) -> Option<Condition> {
+fn no_answer(
+    root: &Path,
+    facts: &Facts,
+    failure: &Failure,
+    refusals: &mut refused_modules::Watch,
+) -> Option<Condition> {
     let cause = failure.to_string();
     match failure {
         Failure::Hang(_) => Some(fixed_by_reboot(fault(Check::Nvml, cause))),
@@ -116,6 +124,12 @@ fn no_answer(root: &Path, facts: &Facts, failure: &Failure) -> Option<Condition>
         Failure::NeedsReboot(_) => Some(fixed_by_reboot(none_in_nvml(facts, &cause))),
         _ => {
             let holder = facts.pci_gpus.iter().find_map(|gpu| pci::driver(root, &gpu.bus_id));
+            // With no driver on the GPUs, the refused module is most likely theirs.
+            let refusal = refusals.latest(root).filter(|_| holder.as_deref() != Some("nvidia"));
+            let cause = match refusal {
+                Some(refusal) => format!("{cause}; {}", refusal.cause()),
+                None => cause,
+            };
             Some(match holder.filter(|driver| driver != "nvidia") {
                 Some(driver) => {
                     none_in_nvml(facts, &format!("{cause}, and {driver} holds the GPUs"))

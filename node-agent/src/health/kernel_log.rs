@@ -1,4 +1,4 @@
-//! Xids from /dev/kmsg, which holds this boot's messages only.
+//! Xids and other messages from /dev/kmsg, which holds this boot's messages only.
 //!
 //! NVML's events can miss a GPU that fell off the bus, lack the text that some codes depend on,
 //! and are lost while the agent is not running.
@@ -49,6 +49,11 @@ impl KernelLog {
         self.read_with(parse_record)
     }
 
+    /// What `parse` makes of the kernel's own messages since the last call. Does not wait.
+    pub fn find<T>(&mut self, parse: impl Fn(&str) -> Option<T>) -> io::Result<Vec<T>> {
+        self.read_with(|record| parse(of_the_kernel(record)?.1))
+    }
+
     /// Every message since the last call, with the time since the boot. Does not wait.
     pub fn read_messages(&mut self) -> io::Result<Vec<(Duration, String)>> {
         self.read_with(|record| {
@@ -84,16 +89,18 @@ impl KernelLog {
     }
 }
 
-/// `priority,sequence,microseconds,flags;message`
 fn parse_record(record: &str) -> Option<Entry> {
+    let (sequence, message) = of_the_kernel(record)?;
+    Some(Entry { sequence, event: parse_message(message)? })
+}
+
+/// The sequence number and the message of `priority,sequence,microseconds,flags;message`.
+fn of_the_kernel(record: &str) -> Option<(u64, &str)> {
     let (header, message) = record.split_once(';')?;
     let mut fields = header.split(',');
     // Higher priorities carry a facility: a program wrote the line, not the kernel.
     fields.next()?.parse::<u8>().ok().filter(|&priority| priority < 8)?;
-    Some(Entry {
-        sequence: fields.next()?.parse().ok()?,
-        event: parse_message(message.trim_end())?,
-    })
+    Some((fields.next()?.parse().ok()?, message.trim_end()))
 }
 
 fn parse_message(message: &str) -> Option<Event> {

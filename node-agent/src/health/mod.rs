@@ -12,6 +12,7 @@ pub mod nvme;
 pub mod pcie;
 pub mod peer_to_peer;
 pub mod ports;
+pub mod refused_modules;
 pub mod scripts;
 pub mod xid;
 

@@ -8,7 +8,7 @@ use tokio::sync::watch;
 
 use super::{Conditions, Options, lldp};
 use crate::{
-    health::{disks, flaps, memory, mounts, nvme, pcie, peer_to_peer},
+    health::{disks, flaps, memory, mounts, nvme, pcie, peer_to_peer, refused_modules},
     probe::{self, Prober},
 };
 
@@ -31,9 +31,11 @@ fn watch(options: &Options, conditions: &Conditions, readings: &watch::Sender<Ar
     // An agent without root hears no switch.
     let mut lldp = lldp::Listener::open().ok();
     let mut wear = Wear::default();
+    let mut refusals = refused_modules::Watch::default();
     for round in 1_u64.. {
         conditions.set("disks", disks::check(&options.root, options.state_dir.as_deref()));
         conditions.set("mounts", mounts::check(&options.root));
+        conditions.set("modules", refusals.run(&options.root));
         let mut facts = prober.facts().clone();
         conditions.set("peer-to-peer", peer_to_peer::check(&options.root, &facts));
         if round % ROUNDS_PER_WEAR_CHECK == 1 {

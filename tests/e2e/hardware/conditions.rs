@@ -15,6 +15,20 @@ use crate::watched::Watched;
 const FELL_OFF: &str = "fault: GPU 3 (0000:9a:00.0) Xid 79, fell off the bus";
 
 #[test]
+fn a_node_whose_driver_was_refused_for_its_signature_says_so() {
+    let mut node = Watched::new(&Machine::icelake_l40s());
+    let root = node.root.clone();
+    root.edit_gpus(|state| state.driver = Driver::NotLoaded);
+    root.log_kernel("Loading of module with unavailable key is rejected");
+    node.start(&[]);
+    let warning = "warning: the kernel refused a module whose signing key is not enrolled";
+    node.expect(&["the NVIDIA driver is not loaded; the kernel refused a module whose", warning]);
+
+    root.edit_gpus(|state| state.driver = Driver::Loaded);
+    node.expect(&[warning]);
+}
+
+#[test]
 fn a_node_waits_for_each_thing_that_jobs_need() {
     let mut node = Watched::new(&Machine::hgx_h100());
     let root = node.root.clone();

@@ -52,6 +52,7 @@ pub enum Check {
     Infiniband,
     Leftovers,
     Memory,
+    ModuleSignature,
     Mount,
     Nvlink,
     Nvme,

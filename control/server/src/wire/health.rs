@@ -17,7 +17,7 @@ use super::{
     validate::{MAX_LIST, line},
 };
 
-const CHECKS: [(condition::Check, Check); 25] = [
+const CHECKS: [(condition::Check, Check); 26] = [
     (condition::Check::Acs, Check::Acs),
     (condition::Check::Clock, Check::Clock),
     (condition::Check::Containers, Check::Containers),
@@ -33,6 +33,7 @@ const CHECKS: [(condition::Check, Check); 25] = [
     (condition::Check::Infiniband, Check::Infiniband),
     (condition::Check::Leftovers, Check::Leftovers),
     (condition::Check::Memory, Check::Memory),
+    (condition::Check::ModuleSignature, Check::ModuleSignature),
     (condition::Check::Mount, Check::Mount),
     (condition::Check::Nvlink, Check::Nvlink),
     (condition::Check::Nvme, Check::Nvme),
