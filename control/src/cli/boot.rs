@@ -6,7 +6,7 @@ use anyhow::Context;
 use muster_model::{boot::ImageRef, names::Name};
 use muster_proto::v1::*;
 use muster_server::{
-    drivers::images::{self, BUILT_IN_RECIPES, GpuCheck, KernelArg, Recipe, Root, Store},
+    drivers::images::{self, BUILT_IN_RECIPES, Container, GpuCheck, Hints, Recipe, Source, Store},
     state_dir::DEFAULT_STATE_DIR,
 };
 
@@ -33,14 +33,13 @@ pub enum ImageCommand {
         #[command(flatten)]
         place: Place,
     },
-    /// Make an image of a site's own root filesystem and print its name. Run it as root on the server
+    /// Make an image of a container image or a root filesystem, and print its name. Run it as root on the server
     Import {
         name: Name,
         #[command(flatten)]
-        root: Root,
-        /// A word for the kernel's command line. May be repeated
-        #[arg(long = "kernel-arg", value_name = "ARG", value_parser = |text: &str| KernelArg::try_from(text.to_owned()))]
-        kernel_args: Vec<KernelArg>,
+        source: SourceFlags,
+        #[command(flatten)]
+        hints: Hints,
         #[command(flatten)]
         place: Place,
     },
@@ -56,6 +55,29 @@ pub enum ImageCommand {
         #[arg(value_name = "NAME:VERSION")]
         image: ImageRef,
     },
+}
+
+#[derive(clap::Args)]
+pub struct SourceFlags {
+    /// A container image: docker://REGISTRY/NAME:TAG, or an OCI or Docker archive
+    // A String, since clap would repeat a refused value, and any password in it.
+    #[arg(long, value_name = "IMAGE", required_unless_present = "root")]
+    from: Option<String>,
+    /// The registry's credentials, as `skopeo login` writes them [default: skopeo's own file]
+    #[arg(long, value_name = "FILE", conflicts_with = "root")]
+    authfile: Option<PathBuf>,
+    /// An unpacked filesystem, which is only read
+    #[arg(long, value_name = "DIR", conflicts_with = "from")]
+    root: Option<PathBuf>,
+}
+
+impl SourceFlags {
+    fn parse(self) -> anyhow::Result<Source> {
+        match self.from {
+            Some(from) => Container::new(&from, self.authfile).map(Source::Container),
+            None => self.root.map(Source::Folder).context("give --from or --root"),
+        }
+    }
 }
 
 #[derive(clap::Args)]
@@ -121,8 +143,9 @@ impl ImageCommand {
                     (Recipe::load(&recipe)?, cache.map(std::path::absolute).transpose()?);
                 place.make(&recipe.name, |target| images::build(&recipe, cache.as_deref(), target))
             }
-            Self::Import { name, root, kernel_args, place } => {
-                place.make(&name, |target| images::import(&root, &kernel_args, target))
+            Self::Import { name, source, hints, place } => {
+                let source = source.parse()?;
+                place.make(&name, |target| images::import(&source, &hints, target))
             }
             Self::Recipe { name } => {
                 format::print(images::built_in_recipe(&name).unwrap_or_default())

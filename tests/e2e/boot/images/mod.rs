@@ -1,11 +1,13 @@
 //! Building, importing, listing and removing images. `cluster` boots one.
 
+mod containers;
 mod debian_driver;
 mod driver_checks;
 mod nvidia_recipe;
+mod oci;
 mod repository;
 
-use std::{fs, path::Path, process::Command};
+use std::{fs, os::unix::fs::symlink, path::Path, process::Command};
 
 use muster_lab::{
     binaries,
@@ -33,9 +35,35 @@ fn write_root(root: &Path) {
         "sbin/nft",
         "sbin/munged",
         "bin/busybox",
+        "sbin/ip",
+        "sbin/modprobe",
+        "lib/systemd/system/sysinit.target.wants/systemd-udev-trigger.service",
     ] {
         write(root, &format!("usr/{program}"), "");
     }
+    write(root, "usr/lib/os-release", "ID=debian\n");
+    write(root, "usr/lib64/libc.so.6", fs::read("/lib/x86_64-linux-gnu/libc.so.6").unwrap());
+    for (link, target) in [
+        ("sbin", "usr/sbin"),
+        ("usr/sbin/init", "/usr/lib/systemd/systemd"),
+        ("etc/os-release", "/usr/lib/os-release"),
+    ] {
+        if !root.join(link).is_symlink() {
+            symlink(target, root.join(link)).unwrap();
+        }
+    }
+}
+
+fn write_program(root: &Path, path: &str, source: &str, flags: &[&str]) {
+    write(root, &format!("{path}.c"), source);
+    let mut compiler = Command::new("cc");
+    checked(compiler.current_dir(root).args(flags).args([&format!("{path}.c"), "-o", path]));
+}
+
+fn import(name: &str, state_dir: &Path) -> Command {
+    let mut command = Command::new(binaries::muster());
+    command.args(["image", "import", name, "--state-dir"]).arg(state_dir);
+    command
 }
 
 fn build(recipe: &Path, state_dir: &Path) -> Command {
@@ -53,13 +81,20 @@ fn site_with_images(state_dir: &Path) -> Site {
 
 /// The paths in the root filesystem of the image in `folder`, one a line.
 fn files_in(folder: &Path) -> String {
-    let archive = folder.join("root.cpio");
+    checked(&mut unsquashfs(folder, "root", "-l"))
+}
+
+/// Reads the `root` or the `muster` layer of the image in `folder`.
+fn unsquashfs(folder: &Path, layer: &str, action: &str) -> Command {
+    let archive = folder.join(format!("{layer}.cpio"));
     let bytes = fs::read(&archive).unwrap();
     let find = |text: &[u8], from: usize| {
         from + bytes[from..].windows(text.len()).position(|window| window == text).unwrap()
     };
-    let start = find(b"hsqs", find(b"root.squashfs\0", 0));
-    checked(Command::new("unsquashfs").args(["-l", "-o", &start.to_string()]).arg(archive))
+    let start = find(b"hsqs", find(format!("{layer}.squashfs\0").as_bytes(), 0));
+    let mut command = Command::new("unsquashfs");
+    command.args(["-o", &start.to_string(), action]).arg(archive);
+    command
 }
 
 #[test]

@@ -14,7 +14,7 @@ use muster_lab::{
 use regex::Regex;
 use serde_json::{Value, json};
 
-use super::{build, files_in, repository::Repository, site_with_images, write};
+use super::{build, files_in, repository::Repository, site_with_images, unsquashfs, write};
 
 /// Redirection of requests and of completions, in a bridge's ACS control register.
 const ACS_REDIRECT: u16 = 0b1100;
@@ -33,6 +33,53 @@ fn write_recipe(folder: &Path, repository: &Repository, fingerprint: &str) -> Pa
     assert!(!recipe.contains("://"), "the test must reach no other repository:\n{recipe}");
     write(folder, "nvidia.yaml", recipe + "\n");
     folder.join("nvidia.yaml")
+}
+
+/// With the command that the docs give.
+fn make_key(folder: &Path, name: &str) {
+    let words = format!(
+        "req -new -x509 -newkey rsa:2048 -nodes -days 36500 -subj /CN={name} \
+         -addext extendedKeyUsage=codeSigning -keyout {name}.key -outform DER -out {name}.der"
+    );
+    checked(Command::new("openssl").args(words.split(' ')).current_dir(folder));
+}
+
+fn sign_with(recipe: &Path, key: &str, certificate: &str) {
+    let line = format!("module_signing: {{ key: {key}, certificate: {certificate} }}\n");
+    fs::write(recipe, fs::read_to_string(recipe).unwrap() + &line).unwrap();
+}
+
+/// The kernel's own signing program gives the same bytes.
+fn the_modules_have_only_the_sites_signature(folder: &Path) {
+    let wanted = ["usr/lib/modules/*/updates", "usr/lib/linux-kbuild-*/scripts/sign-file"];
+    let image = folder.join("images/nvidia/1");
+    checked(unsquashfs(&image, "root", "-quiet").args(wanted).current_dir(folder));
+    let compare = r#"
+        for module in squashfs-root/usr/lib/modules/*/updates/dkms/*.ko.xz; do
+            xz -dc "$module" >ours.ko
+            size=$(tail -c 32 ours.ko | od -An -N4 -tu4 --endian=big)
+            head -c -$((size + 40)) ours.ko >theirs.ko
+            modinfo -F signer ./ours.ko ./theirs.ko
+            squashfs-root/usr/lib/linux-kbuild-*/scripts/sign-file sha256 site.key site.der theirs.ko
+            cmp ours.ko theirs.ko
+        done"#;
+    let signers = checked(Command::new("sh").args(["-ec", compare]).current_dir(folder));
+    assert_eq!(Vec::from_iter(signers.split_whitespace()), ["site", "site"]);
+    let kept = checked(Command::new("sh").args(["-c", "ls -A cache/*"]).current_dir(folder));
+    assert_eq!(kept, "root.cpio\nroot.json\nvmlinuz");
+    assert!(!files_in(&image).contains("site.key"));
+}
+
+#[test]
+fn a_key_that_is_not_the_certificates_is_refused_before_the_build() {
+    let folder = tempfile::tempdir().unwrap();
+    make_key(folder.path(), "old");
+    make_key(folder.path(), "new");
+    let recipe = folder.path().join("site.yaml");
+    write(folder.path(), "site.yaml", "name: site\n");
+    sign_with(&recipe, "old.key", "new.der");
+    let error = refused(&mut build(&recipe, folder.path()));
+    assert!(error.contains("it must be the private key of") && !error.contains("==>"), "{error}");
 }
 
 #[test]
@@ -55,12 +102,29 @@ fn the_recipe_installs_one_release_of_its_branch_and_lets_devices_reach_each_oth
     let folder = tempfile::tempdir().unwrap();
     let repository = Repository::with_drivers();
     let recipe = write_recipe(folder.path(), &repository, &repository.fingerprint);
-    let output = build(&recipe, folder.path()).output().unwrap();
+    make_key(folder.path(), "site");
+    sign_with(&recipe, "site.key", "site.der");
+    let cache = folder.path().join("cache");
+    let cached_build = || {
+        let mut command = build(&recipe, folder.path());
+        command.arg("--cache").arg(&cache);
+        command
+    };
+    let output = cached_build().output().unwrap();
     let said = String::from_utf8_lossy(&output.stderr);
     assert!(output.status.success(), "{said}");
     for package in ["libnvsdm", "libnvidia-nscq"] {
         assert_says(&said, &format!("the optional package {package} is in no source"));
     }
+    assert_says(&said, "Installing the packages: 10s so far");
+    assert_eq!(output.stdout, b"nvidia:1\n");
+    the_modules_have_only_the_sites_signature(folder.path());
+
+    // With its repository gone, the recipe builds only from the cache.
+    drop(repository);
+    assert_eq!(checked(&mut cached_build()), "nvidia:2");
+    make_key(folder.path(), "site");
+    assert_says(refused(&mut cached_build()), "the key of copy:");
 
     let site = site_with_images(folder.path());
     let listed = &site.json("image list")[0];

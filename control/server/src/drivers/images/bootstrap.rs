@@ -6,7 +6,9 @@ use anyhow::{Context, Result, ensure};
 use muster_proto::digest;
 
 use super::{
-    GpuCheck, Recipe, Root, root_layer,
+    Adaptation, GpuCheck, Hints, Origin, Recipe, Survey, Target, Tree,
+    module_signing::Signer,
+    progress, root_layer,
     tools::{install, run, run_to},
 };
 
@@ -18,7 +20,7 @@ const HOST_APT_OPTIONS: [&str; 4] =
     ["Acquire::http", "Acquire::https", "Acquire::Check-Date", "Acquire::Check-Valid-Until"];
 
 /// Changes with everything that goes into the root layer, except the mirror's contents.
-pub fn fingerprint(recipe: &Recipe, check: GpuCheck) -> Result<String> {
+pub fn fingerprint(recipe: &Recipe, signer: Option<&Signer>, check: GpuCheck) -> Result<String> {
     let mut files = Vec::new();
     for file in &recipe.files {
         files.push((&file.path, file.mode()?, digest(&recipe.content_of(file)?)));
@@ -28,14 +30,26 @@ pub fn fingerprint(recipe: &Recipe, check: GpuCheck) -> Result<String> {
     let keys: Vec<_> = keys.collect::<Result<_>>()?;
     let archives = (&recipe.suite, &recipe.mirror, &recipe.components, &recipe.sources, keys);
     let packages = (&recipe.packages, &recipe.optional_packages, recipe.apt_preferences());
-    Ok(digest(&serde_json::to_vec(&(base, archives, packages, files, &recipe.script, check))?))
+    let mut inputs = serde_json::to_vec(&(base, archives, packages, files, &recipe.script, check))?;
+    inputs.extend(signer.iter().flat_map(|signer| &signer.certificate));
+    Ok(digest(&inputs))
 }
 
 /// Makes the root layer in `out`.
-pub fn pack(recipe: &Recipe, check: GpuCheck, out: &Path) -> Result<()> {
+pub fn pack(recipe: &Recipe, signer: Option<&Signer>, target: &Target, out: &Path) -> Result<()> {
     ensure!(nix::unistd::geteuid().is_root(), "building an image needs root; use sudo");
     let scratch = tempfile::tempdir_in(out)?;
-    let here = scratch.path();
+    progress::step("Installing the packages", || install_system(recipe, scratch.path()))?;
+    let tree = Tree::new(&scratch.path().join("root"))?;
+    if let Some(signer) = signer {
+        progress::step("Signing the modules", || signer.sign_added_modules(&tree))?;
+    }
+    let survey = Survey::of(tree, Origin::Site, &Hints::default(), target)?;
+    root_layer::pack(survey, &Adaptation::default(), out)
+}
+
+/// Into the folder `root` in `here`.
+fn install_system(recipe: &Recipe, here: &Path) -> Result<()> {
     let apt_options = run(Command::new("apt-config").arg("dump").args(HOST_APT_OPTIONS), "apt")?;
     install(here, "apt.conf", 0o600, &apt_options)?;
     install(here, "dpkg.cfg", 0o644, DPKG_OPTIONS.as_bytes())?;
@@ -83,5 +97,5 @@ pub fn pack(recipe: &Recipe, check: GpuCheck, out: &Path) -> Result<()> {
     command.args(recipe.mirror.iter().map(|mirror| mirror.to_string()));
     run(Command::new("mmdebstrap").arg("--version"), "mmdebstrap")?;
     run_to(io::stderr().into(), &mut command, "util-linux").context("mmdebstrap failed")?;
-    root_layer::pack(&Root { folder: here.join("root"), ..Root::default() }, check, out)
+    Ok(())
 }

@@ -1,27 +1,44 @@
-//! Node images: a kernel and two initrds, built from a recipe or from a site's root filesystem.
+//! Node images: a kernel and two initrds, made from a recipe, a container image or a folder.
 //!
 //! `root.cpio` holds the distribution and is slow to make. `muster.cpio` holds Muster's binaries,
 //! units and `/init`, and takes seconds. Both are served to anyone who asks, so neither holds a
 //! secret.
 
+mod adaptation;
 mod bootstrap;
+mod container;
 pub(crate) mod cpio;
+mod distribution;
+mod glibc;
 mod gpu_driver;
+mod kernel;
+mod module_signing;
 mod muster_layer;
+mod progress;
 mod recipe;
 mod root_layer;
 mod signing_key;
+mod slurm;
 mod store;
+mod survey;
 mod tools;
+mod tree;
 
-use std::{fs, path::Path};
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
 
 use anyhow::{Context, Result};
 use muster_model::boot::ImageRef;
 
+use adaptation::Adaptation;
+pub use container::Container;
 pub use recipe::{BUILT_IN_RECIPES, KernelArg, Recipe, built_in_recipe};
-pub use root_layer::{GpuCheck, Root};
 pub use store::{Image, Part, Store};
+use survey::Survey;
+pub use survey::{GpuCheck, Hints};
+use tree::Tree;
 
 /// What a new image is called, and where Muster's own part of it comes from.
 pub struct Target<'a> {
@@ -32,17 +49,35 @@ pub struct Target<'a> {
     pub gpu_check: GpuCheck,
 }
 
+/// What an image is imported from.
+pub enum Source {
+    /// Only read.
+    Folder(PathBuf),
+    Container(Container),
+}
+
+/// A site's own filesystem is taken as it was meant. A container's was not made for a machine.
+#[derive(Clone, Copy, PartialEq)]
+enum Origin {
+    Site,
+    Container,
+}
+
 /// Builds a Debian image. With a `cache`, packages are installed once for each distinct recipe.
 pub fn build(recipe: &Recipe, cache: Option<&Path>, target: &Target) -> Result<Image> {
     let draft = target.store.draft(&target.image)?;
-    muster_layer::pack(target.binaries, &target.image, draft.path())?;
+    let signer = recipe.signer()?;
+    let signer = signer.as_ref();
+    muster_layer::pack(target, &Adaptation::default(), draft.path())?;
     match cache {
         Some(cache) => {
-            let layer = cache.join(bootstrap::fingerprint(recipe, target.gpu_check)?);
-            if !layer.exists() {
+            let layer = cache.join(bootstrap::fingerprint(recipe, signer, target.gpu_check)?);
+            if layer.exists() {
+                eprintln!("==> Taking the installed packages from {}", layer.display());
+            } else {
                 fs::create_dir_all(cache).with_context(|| format!("create {}", cache.display()))?;
                 let fresh = tempfile::tempdir_in(cache)?;
-                bootstrap::pack(recipe, target.gpu_check, fresh.path())?;
+                bootstrap::pack(recipe, signer, target, fresh.path())?;
                 // A build beside this one may have been first.
                 fs::rename(&fresh, &layer)
                     .or_else(|error| layer.exists().then_some(()).ok_or(error))?;
@@ -54,15 +89,26 @@ pub fn build(recipe: &Recipe, cache: Option<&Path>, target: &Target) -> Result<I
                     .or_else(|_| fs::copy(file.path(), &copy).map(drop))?;
             }
         }
-        None => bootstrap::pack(recipe, target.gpu_check, draft.path())?,
+        None => bootstrap::pack(recipe, signer, target, draft.path())?,
     }
     target.store.publish(draft, &target.image, &recipe.kernel_args)
 }
 
-/// Makes an image of a site's own root filesystem, which is only read.
-pub fn import(root: &Root, kernel_args: &[KernelArg], target: &Target) -> Result<Image> {
+/// Makes an image of a filesystem that was made elsewhere.
+pub fn import(source: &Source, hints: &Hints, target: &Target) -> Result<Image> {
     let draft = target.store.draft(&target.image)?;
-    muster_layer::pack(target.binaries, &target.image, draft.path())?;
-    root_layer::pack(root, target.gpu_check, draft.path())?;
-    target.store.publish(draft, &target.image, kernel_args)
+    let scratch = tempfile::tempdir_in(&draft)?;
+    let (tree, origin) = match source {
+        Source::Folder(folder) => (Tree::new(folder)?, Origin::Site),
+        Source::Container(image) => (Tree::new(&image.unpack(scratch.path())?)?, Origin::Container),
+    };
+    let survey =
+        progress::step("Checking what it holds", || Survey::of(tree, origin, hints, target))?;
+    let adaptation = Adaptation::of(&survey, origin);
+    muster_layer::pack(target, &adaptation, draft.path())?;
+    root_layer::pack(survey, &adaptation, draft.path())?;
+    progress::step("Storing the image", || {
+        scratch.close()?;
+        target.store.publish(draft, &target.image, &hints.kernel_args)
+    })
 }

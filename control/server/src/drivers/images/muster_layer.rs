@@ -2,17 +2,19 @@
 
 use std::{
     fs::{self, File},
+    io,
     os::unix::fs::symlink,
     path::Path,
 };
 
 use anyhow::{Context, Result};
-use muster_model::boot::ImageRef;
 
 use super::{
-    Part,
+    Part, Target,
+    adaptation::Adaptation,
     cpio::Archive,
-    tools::{install, make_parents, mksquashfs, run},
+    progress,
+    tools::{install, make_parents, mksquashfs, run_to},
 };
 
 const INIT: &str = include_str!("../../../../../images/init");
@@ -22,18 +24,18 @@ const FIREWALL_UNIT: &str = include_str!("../../../../../images/units/muster-fir
 
 const SPANK_PLUGIN: &str = "libmuster_spank.so";
 
-/// Each target, and a unit that it starts.
-const ENABLED: [(&str, &str); 3] = [
-    ("multi-user", "muster-agent"),
-    ("multi-user", "systemd-networkd"),
-    ("network-online", "systemd-networkd-wait-online"),
-];
+pub const PROGRAMS: [&str; 2] = ["muster", "muster-agent"];
 
-pub fn pack(binaries: &Path, image: &ImageRef, out: &Path) -> Result<()> {
+pub fn pack(target: &Target, adaptation: &Adaptation, out: &Path) -> Result<()> {
+    progress::step("Packing Muster's own files", || write(target, adaptation, out))
+}
+
+fn write(target: &Target, adaptation: &Adaptation, out: &Path) -> Result<()> {
+    let (binaries, image) = (target.binaries, &target.image);
     let scratch = tempfile::tempdir_in(out)?;
     let tree = scratch.path().join("tree");
     make_parents(scratch.path(), "tree/")?;
-    for name in ["muster", "muster-agent"] {
+    for name in PROGRAMS {
         let binary = fs::read(binaries.join(name)).with_context(|| {
             format!("an image needs {name}, and it is not in {}", binaries.display())
         })?;
@@ -59,13 +61,21 @@ pub fn pack(binaries: &Path, image: &ImageRef, out: &Path) -> Result<()> {
     ] {
         install(&tree, path, 0o644, content.as_bytes())?;
     }
-    for (target, unit) in ENABLED {
+    for (path, mode, content) in &adaptation.files {
+        install(&tree, path, *mode, content.as_bytes())?;
+    }
+    for (target, unit) in [
+        ("multi-user", "muster-agent"),
+        ("multi-user", adaptation.network),
+        ("network-online", &format!("{}-wait-online", adaptation.network)),
+    ] {
         let link = format!("etc/systemd/system/{target}.target.wants/{unit}.service");
         make_parents(&tree, &link)?;
         symlink(format!("/usr/lib/systemd/system/{unit}.service"), tree.join(link))?;
     }
     let squashed = scratch.path().join("muster.squashfs");
-    run(mksquashfs(&tree, &squashed, 1).arg("-all-root"), "squashfs-tools")?;
+    let mut command = mksquashfs(&tree, &squashed, adaptation.compression, 1);
+    run_to(io::stderr().into(), command.arg("-all-root"), "squashfs-tools")?;
 
     let mut archive = Archive::new(File::create(out.join(Part::Muster.file_name()))?);
     archive.add("init", 0o755, INIT)?;

@@ -9,7 +9,7 @@ use anyhow::{Context, Result, bail, ensure};
 use muster_model::names::{Name, PlainPath};
 use serde::{Deserialize, Serialize};
 
-use super::{root_layer::LEFT_OUT, signing_key};
+use super::{module_signing::Signer, root_layer::LEFT_OUT, signing_key};
 
 const MAX_RECIPE_BYTES: u64 = 1 << 20;
 pub(super) const MAX_KEY_BYTES: u64 = 1 << 20;
@@ -50,6 +50,7 @@ pub struct Recipe {
     pub(super) script: String,
     #[serde(default)]
     pub(super) kernel_args: Vec<KernelArg>,
+    module_signing: Option<ModuleSigning>,
     /// Where relative paths start.
     #[serde(skip)]
     folder: PathBuf,
@@ -66,6 +67,14 @@ pub(super) struct Source {
     key: Option<PathBuf>,
     key_url: Option<AptUrl>,
     fingerprint: Option<Fingerprint>,
+}
+
+/// The site's key for the modules that DKMS builds.
+#[derive(Debug, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct ModuleSigning {
+    key: PathBuf,
+    certificate: PathBuf,
 }
 
 /// Allows these packages in this version and in no other.
@@ -184,6 +193,7 @@ impl Recipe {
             }
             let is_empty = |pin: &Pin| pin.packages.is_empty();
             ensure!(!parsed.pins.iter().any(is_empty), "a pin names no package");
+            let module_key = parsed.module_key().context("module_signing")?;
             for file in &parsed.files {
                 let is_left_out =
                     LEFT_OUT.lines().any(|it| file.path.strip_prefix('/') == Some(it));
@@ -194,11 +204,29 @@ impl Recipe {
                     file.path
                 );
                 file.mode()?;
-                parsed.content_of(file)?;
+                ensure!(
+                    Some(parsed.content_of(file)?) != module_key,
+                    "file {} is the private key of `module_signing`, and anyone on the \
+                     provisioning subnet can download an image",
+                    file.path
+                );
             }
             anyhow::Ok(parsed)
         };
         parse().with_context(|| format!("recipe {}", recipe.display()))
+    }
+
+    fn module_key(&self) -> Result<Option<Vec<u8>>> {
+        let signing = self.module_signing.as_ref();
+        signing.map(|signing| read(&self.folder.join(&signing.key), MAX_KEY_BYTES)).transpose()
+    }
+
+    pub(super) fn signer(&self) -> Result<Option<Signer>> {
+        let Some(ModuleSigning { key, certificate }) = &self.module_signing else {
+            return Ok(None);
+        };
+        let signer = Signer::new(&self.folder.join(key), &self.folder.join(certificate));
+        signer.context("module_signing").map(Some)
     }
 
     /// The extra sources in apt's deb822 form. Each key is trusted for its own source alone.
@@ -330,6 +358,12 @@ mod tests {
             (
                 "sources: [{url: 'https://a', suite: ./, fingerprint: 8793F200}]",
                 "whole fingerprint",
+            ),
+            ("module_signing: {key: site.yaml}", "certificate"),
+            ("module_signing: {key: lost.key, certificate: a}", "lost.key"),
+            (
+                "module_signing: {key: site.yaml, certificate: a}\nfiles: [{path: /k, from: site.yaml}]",
+                "is the private key",
             ),
             ("pins: [{packages: [], version: '1.*'}]", "names no package"),
             ("optional_packages: [vim=9]", "one package's name"),

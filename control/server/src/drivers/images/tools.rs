@@ -11,6 +11,7 @@ use std::{
 
 use anyhow::{Context, Result, bail, ensure};
 
+use super::progress;
 use crate::drivers::program;
 
 /// A build may compile drivers, after a download from a slow mirror.
@@ -33,12 +34,23 @@ pub fn run_to(stdout: Stdio, command: &mut Command, package: &str) -> Result<Vec
     Ok(output.stdout)
 }
 
+#[derive(Clone, Copy)]
+pub enum Compression {
+    Zstd,
+    Gzip,
+}
+
 /// A `mksquashfs` call. Nodes keep the result in memory and read it all day, so unpacking speed
-/// matters more than size.
-pub fn mksquashfs(folder: &Path, out: &Path, level: u8) -> Command {
+/// matters more than size. Its stdout is for a person.
+pub fn mksquashfs(folder: &Path, out: &Path, compression: Compression, level: u8) -> Command {
     let mut command = Command::new("mksquashfs");
-    command.arg(folder).arg(out).args(["-noappend", "-quiet", "-no-progress", "-exit-on-error"]);
-    command.args(["-comp", "zstd", "-Xcompression-level", &level.to_string()]);
+    command.arg(folder).arg(out).args(["-noappend", "-quiet", "-exit-on-error"]);
+    command.arg(if progress::is_on_terminal() { "-progress" } else { "-no-progress" });
+    let name = match compression {
+        Compression::Zstd => "zstd",
+        Compression::Gzip => "gzip",
+    };
+    command.args(["-comp", name, "-Xcompression-level", &level.to_string()]);
     command
 }
 
