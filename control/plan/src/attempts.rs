@@ -18,6 +18,7 @@ const DISK_BOOT_SECONDS: u64 = 900;
 const LOGIN_AGAIN_SECONDS: u64 = 900;
 /// No machine gets from off to a network boot in this time, and one that waits asks several times.
 const STILL_OFF_SECONDS: u64 = 10;
+const GIVEN_UP_SECONDS: u64 = 1800;
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Boots {
@@ -176,6 +177,13 @@ impl Attempt {
             restart: Restart::NotNeeded,
         }
     }
+
+    pub(crate) fn call_off_cycle(&mut self) {
+        self.needs_cycle = false;
+        if self.restart == Restart::Switching {
+            self.restart = Restart::NotNeeded;
+        }
+    }
 }
 
 /// Such as `booting (attempt 2), last stage: iPXE`.
@@ -327,6 +335,11 @@ impl Boots {
     /// A machine is refused a ticket that an ordered boot would get.
     pub fn note_unordered(&mut self, name: &NodeName, why: impl fmt::Display, now: Timestamp) {
         let Some(attempt) = self.attempts.get_mut(name) else { return };
+        // Muster gave up on its BMC and not on the machine, so it tries again after a rest.
+        let has_rested = now >= attempt.started.plus_seconds(GIVEN_UP_SECONDS);
+        if attempt.has_failed && attempt.restart != Restart::NotNeeded && has_rested {
+            *attempt = Attempt { stage: Stage::Ipxe, ..Attempt::first(Cause::Unasked, now) };
+        }
         // What the BMC has said since is the better reason.
         if attempt.restart == Restart::NotNeeded || attempt.obstacle.is_none() {
             (attempt.obstacle, attempt.is_blocked) = (Some(why.to_string()), true);

@@ -2,7 +2,7 @@
 //! machine does not come up, and in the end gives up.
 
 use muster_model::{
-    boot::{ImageRef, Provisioning},
+    boot::{ImageRef, Provisioning, Reenrollment},
     inventory::Node,
     names::NodeName,
     reasons::MemberWait,
@@ -184,34 +184,52 @@ fn retry_if_late(
     let sign = sign_of_life(world, plan, name, outlook.reboots.contains_key(name));
     // Someone may have their hands in it.
     let sign = if Underway::now(world).of(plan, name).is_some() { Sign::Unknown } else { sign };
+    let membership = plan.membership(name);
+    let report = membership.and_then(|(cluster, ..)| world.reports.get(cluster));
+    // A machine whose slurmd answers is in no boot loader, whatever a stranger makes believe.
+    let answers_slurm = report.and_then(|report| report.nodes.get(name)).is_some_and(|it| it.up);
+    let is_worker = membership.is_none_or(|(.., member)| member.role == Role::Compute);
     let attempt = plan.boots.attempts.get_mut(name).expect("it is listed");
-    attempt.needs_cycle &= matches!(sign, Sign::Down);
+    let may_restart = matches!(sign, Sign::Down) && world.has_bmc(name) && !answers_slurm;
+    if attempt.needs_cycle && !matches!(sign, Sign::Down) {
+        attempt.call_off_cycle();
+    }
     if attempt.has_failed && matches!(sign, Sign::Alive) && world.is_connected(name) {
         plan.boots.attempts.remove(name);
         return;
     }
-    let may_restart = !attempt.has_failed && matches!(sign, Sign::Down) && world.has_bmc(name);
     match attempt.restart {
-        Restart::Due(time) if may_restart && world.now >= time => attempt.needs_cycle = true,
+        Restart::Due(time) if may_restart && !attempt.has_failed && world.now >= time => {
+            attempt.needs_cycle = true
+        }
         Restart::Due(time) | Restart::FoundOff { until: time } if world.now < time => {
             outlook.wake_by(time)
         }
         _ => {}
     }
     if !attempt.has_failed && world.now >= deadline(network, attempt) {
+        // Nothing tells whether a head or a login node is in use, so a stranger must not bring this about.
+        let is_suspect = attempt.cause == Cause::Unasked
+            && network.reenrollment == Reenrollment::Strict
+            && !is_worker;
         match sign {
             Sign::Alive => {
                 plan.boots.attempts.remove(name);
                 return;
             }
             Sign::Unknown => return,
-            Sign::Down if world.has_bmc(name) && attempt.number < network.boot_attempts => {
+            Sign::Down
+                if world.has_bmc(name) && !is_suspect && attempt.number < network.boot_attempts =>
+            {
                 attempt.number += 1;
                 attempt.started = world.now;
                 attempt.needs_cycle = true;
             }
             Sign::Down => attempt.has_failed = true,
         }
+    }
+    if attempt.needs_cycle && attempt.cause != Cause::Unasked && world.has_bmc(name) {
+        attempt.restart = Restart::Switching;
     }
     if !attempt.has_failed {
         outlook.wake_by(deadline(network, attempt));

@@ -2,7 +2,10 @@
 
 use std::{
     path::Path,
-    sync::{Arc, Mutex},
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicBool, Ordering},
+    },
     time::Duration,
 };
 
@@ -19,7 +22,10 @@ use crate::tpm::Tpm;
 const PATIENCE: Duration = Duration::from_secs(90);
 
 /// A TPM with its endorsement key loaded.
-pub(super) struct Witness(Arc<Mutex<Tpm>>);
+pub(super) struct Witness {
+    tpm: Arc<Mutex<Tpm>>,
+    has_failed: AtomicBool,
+}
 
 impl Witness {
     /// Without one the node still asks, and the control plane decides whether that will do.
@@ -27,7 +33,11 @@ impl Witness {
         let path = device.to_owned();
         let opened = patiently(move || Tpm::open(&path)).await;
         let opened = opened.inspect_err(|why| warn!("cannot use the TPM {device:?}: {why:#}"));
-        opened.ok().map(|tpm| Self(Arc::new(Mutex::new(tpm))))
+        opened.ok().map(|tpm| Self { tpm: Arc::new(Mutex::new(tpm)), has_failed: false.into() })
+    }
+
+    pub fn has_failed(&self) -> bool {
+        self.has_failed.load(Ordering::Relaxed)
     }
 
     /// `None` if the TPM fails.
@@ -37,7 +47,7 @@ impl Witness {
         node_key: String,
     ) -> Result<Option<TpmProof>, Disconnect> {
         let Ok((modulus, certificate)) =
-            self.0.try_lock().map(|tpm| (tpm.modulus.clone(), tpm.certificate.clone()))
+            self.tpm.try_lock().map(|tpm| (tpm.modulus.clone(), tpm.certificate.clone()))
         else {
             return Ok(None);
         };
@@ -46,11 +56,12 @@ impl Witness {
         request.set_timeout(super::enroll::ANSWER_TIMEOUT);
         let challenge = client.challenge_tpm(request).await;
         let challenge = challenge.map_err(|status| Disconnect::Retry(describe(&status)))?;
-        let tpm = self.0.clone();
+        let tpm = self.tpm.clone();
         let answer = patiently(move || {
             tpm.lock().expect("no holder panics").answer(&node_key, challenge.get_ref())
         });
         let answer = answer.await.inspect_err(|why| warn!("the TPM proves nothing: {why:#}"));
+        self.has_failed.store(answer.is_err(), Ordering::Relaxed);
         Ok(answer.ok().map(|answer| TpmProof { modulus, certificate, answer }))
     }
 }

@@ -91,23 +91,29 @@ impl Session {
 
     async fn keep_trying(&self, mut identity: Identity, clock: &Clock<'_>) -> Refusal {
         let mut backoff = Backoff::new(FIRST_RETRY, LONGEST_RETRY).with_jitter();
+        let mut certified = identity.certified().is_some();
         // A machine with a TPM shows it at each start, which pins it, or tells of a new board.
-        let mut certified = identity.certified().is_some() && identity.tpm.is_none();
+        let mut has_tpm_to_show = identity.tpm.is_some();
         // Its role must not wait for that, as the control plane may be down.
         if let Some(earlier) = identity.certified() {
             self.link.name.send_replace(Some(earlier.name.clone()));
         }
-        let mut witness = None;
+        let mut witness: Option<Witness> = None;
         let mut last_reason = String::new();
         loop {
             let attempt = async {
                 let mut enrolled = None;
-                if !certified {
-                    if let (None, Some(device)) = (&witness, &identity.tpm) {
-                        witness = Witness::open(device).await;
-                    }
+                // A TPM that fails takes no node offline whose certificate is good.
+                has_tpm_to_show &= witness.take_if(|witness| witness.has_failed()).is_none();
+                if let Some(device) = identity.tpm.as_ref().filter(|_| witness.is_none())
+                    && (!certified || has_tpm_to_show)
+                {
+                    witness = Witness::open(device).await;
+                    has_tpm_to_show &= witness.is_some();
+                }
+                if !certified || has_tpm_to_show {
                     enrolled = Some(self.enroll(&mut identity, witness.as_ref(), clock).await?);
-                    (certified, witness) = (true, None);
+                    (certified, has_tpm_to_show, witness) = (true, false, None);
                 }
                 self.hold_stream(&mut identity, clock, enrolled).await
             };

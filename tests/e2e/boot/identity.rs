@@ -111,7 +111,12 @@ fn without_a_tpm_a_machine_is_cycled_if_it_is_on_and_guarded_if_it_is_off() {
     let _agent = machine.boot_as(&site, "n1");
     machine.power_off(&site, "n1");
 
+    // As an agent asks whose key a restored store does not know.
     let machine = StandIn::on(&site, "n1");
+    assert_eq!(machine.get(&format!("/machines/{}/base/1/ticket", machine.mac)).0, 403);
+    site.wait_for_event("boot.unknown_key", "muster boot approve n1");
+    assert_eq!(site.boot_of("n1")["state"], "offline", "no boot is under way that could be cycled");
+
     assert_says(machine.ask_ticket().unwrap_err(), "did not order this boot");
     let _agent = machine.boot_as(&site, "n1");
     assert_eq!(identity(&site)["proof"], "ordered_boot");

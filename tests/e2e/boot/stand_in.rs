@@ -121,7 +121,7 @@ impl StandIn {
 
     /// The ticket, or why there is none.
     pub fn ask_ticket(&self) -> Result<String, String> {
-        match self.get(&format!("/machines/{}/base/1/ticket", self.mac)) {
+        match self.get(&format!("/machines/{}/base/1/ticket?fresh", self.mac)) {
             (200, ticket) => Ok(ticket),
             (_, why) => Err(why),
         }

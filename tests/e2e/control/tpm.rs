@@ -89,11 +89,19 @@ fn a_node_that_enrolled_without_its_tpm_is_pinned_by_a_restart_of_its_agent() {
     come_and_go(&control, "n1", &root);
     assert_eq!(identity(&control, "n1")["proof"], "token");
 
-    let _plugged = tpm.plug(root.path()).unwrap();
-    let _agent = control.agent("n1", &root, &[]);
+    let plugged = tpm.plug(root.path()).unwrap();
+    let agent = control.agent("n1", &root, &[]);
     control.wait_for_connected(1);
     assert_eq!(identity(&control, "n1")["proof"], "tpm");
+    control.wait_for_event("node.tpm_changed", "believed for the key that it had");
     assert!(control.events("node.reenrolled").is_empty());
+
+    drop((agent, plugged));
+    control.wait_for_connected(0);
+    root.set(DEVICE, "");
+    let _agent = control.agent("n1", &root, &[]);
+    control.wait_for_connected(1);
+    assert!(control.events("boot.impostor").is_empty(), "a broken TPM is no other machine");
 }
 
 #[test]
@@ -119,6 +127,10 @@ fn a_declared_key_holds_from_the_first_enrolment_and_against_an_approval() {
     fs::write(&sheet, format!("name,mac,TPM key\nn1,{mac},{}\n", key.to_uppercase())).unwrap();
     checked(control.command("machine import").arg(&sheet));
 
+    let token = control.muster("token create");
+    let respelled =
+        control.agent("N1", &machine(&control, "x"), &["--token", &token, "--name", "N1"]);
+    assert_says(refusal(respelled), "came as n1 with no TPM");
     control.muster("boot approve n1");
     control.wait_for_event("boot.approved", "must still show the declared");
     let plugged = other.plug(root.path()).unwrap();
@@ -138,13 +150,20 @@ fn with_makers_cas_a_new_node_waits_unless_one_has_certified_its_tpm() {
     let roots = ["good", "bad", "bare"].map(|name| (name, machine(&control, name)));
     let plug = |(chip, (_, root)): (&Tpm, &(_, Root))| chip.plug(root.path()).unwrap();
     let _plugged = Vec::from_iter(chips.iter().zip(&roots).map(plug));
-    let _agents = roots.each_ref().map(|(name, root)| join(&control, name, root));
+    let [_good, _bad, bare] = roots.each_ref().map(|(name, root)| join(&control, name, root));
     control.wait_for_connected(3);
     assert_eq!(control.column("node list --state pending", "name"), ["bad", "bare"]);
     assert_eq!(identity(&control, "good")["tpm_maker"], "swtpm-localca");
     control.wait_for_event("node.enrolled", "no TPM that a CA of --tpm-ca has certified");
     control.muster("node approve bad");
     wait_for("its admission", || control.json("node show bad")["state"] == "free");
+
+    drop(bare);
+    control.wait_for_connected(2);
+    let _homemade = chip(&control, "homemade").plug(roots[2].1.path()).unwrap();
+    let _bare = control.agent("bare", &roots[2].1, &[]);
+    control.wait_for_connected(3);
+    assert!(identity(&control, "bare")["tpm_key"].is_null());
 
     let mut serve = control.command("serve --state-dir");
     serve.arg(dir.path().join("state")).arg("--tpm-ca").arg(dir.path().join("a/ca.conf"));

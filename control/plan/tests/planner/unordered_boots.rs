@@ -55,10 +55,44 @@ fn a_stranger_cannot_have_a_machine_started_that_is_off() {
 }
 
 #[test]
+fn a_machine_is_let_in_once_its_bmc_returns_long_after_muster_gave_up() {
+    let (mut site, free) = (without_tpms(), name("n2"));
+    site.go_down(&free, Power::Booting);
+    site.machines.get_mut(&free).unwrap().bmc_fails = true;
+    for _ in 0..4 {
+        take_a_turn(&mut site);
+        site.now = site.now.plus_seconds(101);
+    }
+    assert!(site.plan.boots.has_failed(&free));
+    site.machines.get_mut(&free).unwrap().bmc_fails = false;
+    site.now = site.now.plus_seconds(1800);
+    assert_eq!([(); 2].map(|()| take_a_turn(&mut site)), [1, 0]);
+    assert!(site.nodes[&free].progress.is_some());
+}
+
+#[test]
+fn a_stranger_cannot_have_a_member_cycled_that_is_only_cut_off() {
+    let (mut site, worker) = (without_tpms(), name("n1"));
+    site.set_connected(&worker, false);
+    site.refuse_ticket(&worker);
+    assert_eq!(site.carry_out_orders(), 0, "Slurm still hears from it");
+
+    let (mut site, head) = (diskless(1), name("n0"));
+    use_images(&mut site, "old:1", "count: 1");
+    site.set_connected(&head, false);
+    site.plan.boots.note_arrival(&head, site.now);
+    site.now = site.now.plus_seconds(101);
+    assert_eq!(site.carry_out_orders(), 0, "it has a TPM, so it needs no order");
+}
+
+#[test]
 fn a_boot_is_not_ordered_until_the_bmc_has_started_the_machine() {
     let (mut site, free) = (without_tpms(), name("n2"));
-    site.plan.boots.note_switching(&free, site.now);
-    assert!(!site.plan.boots.is_ordered(&free));
-    site.plan.boots.note_switched(&free);
+    site.machines.get_mut(&free).unwrap().cannot_boot = true;
+    site.cycle(&free);
     assert!(site.plan.boots.is_ordered(&free));
+    site.machines.get_mut(&free).unwrap().bmc_fails = true;
+    site.now = site.now.plus_seconds(101);
+    assert_eq!(site.carry_out_orders(), 0);
+    assert!(site.plan.boots.is_under_way(&free) && !site.plan.boots.is_ordered(&free));
 }

@@ -13,7 +13,7 @@ use std::{
 use axum::{
     Router,
     body::Body,
-    extract::{ConnectInfo, Path, State},
+    extract::{ConnectInfo, Path, RawQuery, State},
     http::{StatusCode, header},
     response::{IntoResponse, Response},
     routing::get,
@@ -69,8 +69,15 @@ pub enum Question {
         /// `None`: boot from the next device.
         reply: Reply<Option<(ImageRef, ConsolePort)>>,
     },
-    /// The machine has fetched `image` and is about to start it.
-    Ticket { mac: Mac, peer: Ipv4Addr, image: ImageRef, reply: Reply<String> },
+    /// The machine has fetched `image`, and is about to start it or runs it.
+    Ticket {
+        mac: Mac,
+        peer: Ipv4Addr,
+        image: ImageRef,
+        /// It has been a node since it booted.
+        may_run_jobs: bool,
+        reply: Reply<String>,
+    },
 }
 
 struct Service {
@@ -233,13 +240,17 @@ async fn whole_initrd(
         .into_response())
 }
 
-/// For a running machine whose first ticket was refused.
+/// For a running machine whose ticket or key was refused. It says if it has never enrolled.
 async fn ticket(
     State(service): State<Arc<Service>>,
+    RawQuery(query): RawQuery,
     ConnectInfo(peer): ConnectInfo<SocketAddr>,
     Path((mac, name, version)): Path<(Mac, String, String)>,
 ) -> Result<Response, Refusal> {
-    let ticket = service.ticket(mac, peer, service.image(&name, &version)?.image).await?;
+    let (peer, image) = (ipv4(peer), service.image(&name, &version)?.image);
+    let may_run_jobs = query.as_deref() != Some("fresh");
+    let ticket =
+        service.ask(|reply| Question::Ticket { mac, peer, image, may_run_jobs, reply }).await?;
     Ok(([(header::CACHE_CONTROL, "no-store")], ticket).into_response())
 }
 
@@ -327,7 +338,8 @@ impl Service {
     }
 
     async fn ticket(&self, mac: Mac, peer: SocketAddr, image: ImageRef) -> Result<String, Refusal> {
-        self.ask(|reply| Question::Ticket { mac, peer: ipv4(peer), image, reply }).await
+        let peer = ipv4(peer);
+        self.ask(|reply| Question::Ticket { mac, peer, image, may_run_jobs: false, reply }).await
     }
 
     async fn ask<T>(&self, question: impl FnOnce(Reply<T>) -> Question) -> Result<T, Refusal> {

@@ -238,9 +238,9 @@ async fn answer(
                     });
                     reply.send(told(image.await)).ok();
                 }
-                Question::Ticket { image, reply, .. } => {
+                Question::Ticket { image, may_run_jobs, reply, .. } => {
                     let ticket = hub.write(move |state| {
-                        check().and_then(|()| state.issue_ticket(mac, peer, image))
+                        check().and_then(|()| state.issue_ticket(mac, peer, image, may_run_jobs))
                     });
                     reply.send(told(ticket.await)).ok();
                 }

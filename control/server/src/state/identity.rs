@@ -2,7 +2,7 @@
 //! record by its TPM, or else by its hardware identifiers.
 
 use std::{
-    collections::{BTreeSet, HashMap},
+    collections::{BTreeSet, HashMap, HashSet},
     net::IpAddr,
 };
 
@@ -35,6 +35,9 @@ pub(super) struct Index {
     by_tpm: HashMap<Fingerprint, NodeName>,
     declared_by_mac: HashMap<String, NodeName>,
     declared_by_tpm: HashMap<Fingerprint, NodeName>,
+    declared_by_lower_name: HashMap<String, NodeName>,
+    /// The hostlists of tokens that have been used, expanded and in lower case.
+    names_of_tokens: HashMap<String, HashSet<String>>,
     /// The last number tried for each kind of machine.
     numbers: HashMap<String, u32>,
 }
@@ -94,6 +97,9 @@ impl State {
         self.index.declared_by_tpm = (machines.clone())
             .filter_map(|machine| Some((machine.tpm_key.clone()?, machine.name.clone())))
             .collect();
+        self.index.declared_by_lower_name = (machines.clone())
+            .map(|machine| (machine.name.to_lowercase(), machine.name.clone()))
+            .collect();
         self.index.declared_by_mac = machines
             .flat_map(|machine| {
                 machine.macs.iter().map(|mac| (mac.to_string(), machine.name.clone()))
@@ -145,12 +151,13 @@ impl State {
         // Its agent keeps asking, so an approval is all that it takes.
         let proof = (self.proof_of(&name, &applicant, demand, Proof::NodeKey))
             .map_err(|why| Error::Unavailable(why.to_string()))?;
-        let is_news = match applicant.tpm {
-            Some(_) => proof != Proof::NodeKey || self.inventory[&name].rooted.is_none(),
-            None => has_shown_tpm,
-        };
-        if is_news {
-            self.note_proof(&name, applicant.tpm, proof);
+        // Its root needs no boot to ask, and would always be the first after an approval.
+        if self.inventory[&name].rooted.is_some() && proof == Proof::ApprovedBoot {
+            return Ok(name);
+        }
+        let tpm = self.credible_tpm(&name, &applicant, proof);
+        if tpm.is_some() || has_shown_tpm {
+            self.note_proof(&name, tpm, proof);
         }
         Ok(name)
     }
@@ -173,7 +180,10 @@ impl State {
     fn admit(&mut self, applicant: Applicant, token: &str) -> Result<NodeName> {
         let macs = &applicant.measured.identifiers.macs;
         let declared = macs.iter().find_map(|mac| self.index.declared_by_mac.get(mac));
-        let wanted = declared.or(applicant.asked_name.as_ref()).or(self.owner_of_tpm(&applicant));
+        let asked = (applicant.asked_name.as_ref()).map(|name| {
+            self.index.declared_by_lower_name.get(&name.to_lowercase()).unwrap_or(name)
+        });
+        let wanted = declared.or(asked).or(self.owner_of_tpm(&applicant));
         let known = match wanted {
             Some(name) => self.index.by_lower_name.get(&name.to_lowercase()).cloned(),
             None => self.recognise(&applicant),
@@ -216,14 +226,15 @@ impl State {
         Ok(name)
     }
 
-    fn check_bounds(&self, bounds: &TokenBounds, name: &NodeName) -> Result<()> {
+    fn check_bounds(&mut self, bounds: &TokenBounds, name: &NodeName) -> Result<()> {
         let node = self.inventory.get(name);
         let declared = self.intent.resources.machines.get(&**name);
         let labels = node.map(|node| node.labels.clone());
         let labels = labels.or(declared.map(|machine| machine.node_labels())).unwrap_or_default();
         let is_named = |list: &String| {
-            let names = muster_hostlist::expand(list).unwrap_or_default();
-            names.iter().any(|listed| listed.eq_ignore_ascii_case(name))
+            let expand = || muster_hostlist::expand(&list.to_lowercase()).unwrap_or_default();
+            let names = self.index.names_of_tokens.entry(list.clone());
+            names.or_insert_with(|| expand().into_iter().collect()).contains(&name.to_lowercase())
         };
         let why = if !bounds.names.iter().all(is_named) {
             "has another name: give the agent --name"
@@ -245,8 +256,9 @@ impl State {
         token: &str,
     ) -> Result<NodeName> {
         let proof = self.check_takeover(&name, &applicant)?;
+        let tpm = self.credible_tpm(&name, &applicant, proof);
         self.edit_node(&name, |record| (record.key, record.booted) = (applicant.key, None));
-        self.note_proof(&name, applicant.tpm, proof);
+        self.note_proof(&name, tpm, proof);
         self.observe(&name, applicant.measured);
         let message = format!("{name} enrolled again with a new key, by token {token}");
         self.record(Event::new("node.reenrolled", message).on(&[&name]));

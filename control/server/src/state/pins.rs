@@ -76,18 +76,32 @@ impl State {
     }
 
     pub(super) fn alert_of_impostor(&mut self, name: &NodeName, what: &str) {
-        if self.tickets.is_new_impostor(name, clock::now()) {
+        const ACTION: &str = "boot.impostor";
+        if self.tickets.is_time_to_tell(ACTION, name, clock::now()) {
             let message = format!("refused: {what}");
-            self.alert_if_first(Event::new("boot.impostor", message).on(&[name]));
+            self.alert_if_first(Event::new(ACTION, message).on(&[name]));
         }
+    }
+
+    /// The TPM that a known node shows, unless it may be of a caller's own making, who would then
+    /// be that node for good.
+    pub(super) fn credible_tpm(
+        &self,
+        name: &NodeName,
+        applicant: &Applicant,
+        by: Proof,
+    ) -> Option<Tpm> {
+        let is_doubtful = match (by, self.tables.nodes.get(&**name)) {
+            (Proof::Tpm | Proof::ApprovedBoot, _) | (_, None) => false,
+            (_, Some(record)) => record.rooted.is_some() || applicant.lacks_makers_certificate,
+        };
+        applicant.tpm.clone().filter(|_| !is_doubtful)
     }
 
     /// Records how a node that has passed [`Self::check_tpm`] was let in, and pins its TPM.
     pub(super) fn note_proof(&mut self, name: &NodeName, tpm: Option<Tpm>, by: Proof) {
         let record = &self.tables.nodes[&**name];
-        // Whoever has been root there could show a TPM of their own making, and keep it.
-        let is_credible = record.rooted.is_none() || matches!(by, Proof::Tpm | Proof::ApprovedBoot);
-        let tpm = tpm.filter(|_| is_credible);
+        let is_new_node = record.agent_version.is_empty();
         let proof = if tpm.is_some() { Proof::Tpm } else { by };
         let old = record.pin.clone();
         let pin = match (tpm, &old) {
@@ -100,13 +114,15 @@ impl State {
             (None, _) => old.clone(),
         };
         let key_of = |pin: &Option<Pin>| pin.as_ref().map(|pin| pin.tpm.key.clone());
-        if old.is_some() && key_of(&pin) != key_of(&old) {
+        if key_of(&pin) != key_of(&old) && !is_new_node {
             let new = key_of(&pin).map_or("no TPM".to_owned(), |key| format!("the TPM {key}"));
-            let message = format!("{name} now has {new}, in place of the one that was pinned");
+            let message = format!("{name} now has {new}, believed for {by}");
             self.record(Event::new("node.tpm_changed", message).on(&[name]));
         }
         self.edit_node(name, |record| (record.proof, record.pin) = (Some(proof), pin));
-        self.tickets.spend_approval(name);
+        if by == Proof::ApprovedBoot {
+            self.tickets.spend_approval(name);
+        }
     }
 
     /// The board has moved to another machine.

@@ -102,7 +102,7 @@ impl Netboot {
         else {
             bail!("the script names no image: {script}");
         };
-        let ticket = self.fetch(&format!("{}/ticket", image.replace(':', "/"))).await?;
+        let ticket = self.fetch(&format!("{}/ticket?fresh", image.replace(':', "/"))).await?;
         let (link, applier, _) = links::connect();
         let mut reboot_orders = link.reboot.subscribe();
         let session = Session {

@@ -24,6 +24,7 @@ use crate::{
 
 /// Anyone on the subnet can make these.
 const MAX_PENDING_NODES: usize = 10_000;
+const UNKNOWN_KEY: &str = "boot.unknown_key";
 
 impl State {
     fn network(&self) -> Result<&Provisioning> {
@@ -86,11 +87,16 @@ impl State {
         mac: Mac,
         peer: Ipv4Addr,
         image: ImageRef,
+        may_run_jobs: bool,
     ) -> Result<String> {
         self.network()?;
-        if let Some(name) = self.owner_of(mac) {
-            self.check_caller(&name, mac, peer, &image)?;
-            self.note_stage(&name, Stage::Image);
+        match self.owner_of(mac) {
+            Some(name) if may_run_jobs => self.check_running_caller(&name, mac, &image)?,
+            Some(name) => {
+                self.check_booting_caller(&name, mac, peer, &image)?;
+                self.note_stage(&name, Stage::Image);
+            }
+            None => {}
         }
         let token = Credential::generate(Kind::JoinToken, &self.ca_fingerprint).expose();
         let ticket = Ticket { boot: Booted { mac, image, at: clock::now() }, peer };
@@ -101,16 +107,32 @@ impl State {
     }
 
     /// A ticket opens nothing without the TPM that is expected, so then anyone may have one.
-    fn check_caller(
+    fn expected_proof(&self, name: &NodeName, image: &ImageRef) -> Result<Proof> {
+        match self.expected_tpm(name).is_some() && self.demand_on(name, image) == Demand::Tpm {
+            true => Ok(Proof::Tpm),
+            false => self.proof_without_tpm(name),
+        }
+    }
+
+    /// As after a restore. This is no boot, so nothing that follows from it may cycle the machine.
+    fn check_running_caller(&mut self, name: &NodeName, mac: Mac, image: &ImageRef) -> Result<()> {
+        self.check_vacant(name, mac)?;
+        let Err(why) = self.expected_proof(name, image) else { return Ok(()) };
+        if self.tickets.is_time_to_tell(UNKNOWN_KEY, name, clock::now()) {
+            let message = format!("{name} runs with a key that this store does not know; {why}");
+            self.alert_if_first(Event::new(UNKNOWN_KEY, message).on(&[name]));
+        }
+        Err(why)
+    }
+
+    fn check_booting_caller(
         &mut self,
         name: &NodeName,
         mac: Mac,
         peer: Ipv4Addr,
         image: &ImageRef,
     ) -> Result<()> {
-        let will_show_tpm =
-            self.expected_tpm(name).is_some() && self.demand_on(name, image) == Demand::Tpm;
-        let proof = if will_show_tpm { Ok(Proof::Tpm) } else { self.proof_without_tpm(name) };
+        let proof = self.expected_proof(name, image);
         if proof.is_err() && self.plan.boots.is_switching(name) {
             return Err(Error::Unavailable(format!("the BMC of {name} has yet to start it")));
         }
@@ -156,7 +178,7 @@ impl State {
             Err(needs_approval(name, "another machine has booted as this one while it was off"))
         } else if self.plan.boots.is_ordered(name) {
             Ok(Proof::OrderedBoot)
-        } else if is_automatic {
+        } else if is_automatic && self.expected_tpm(name).is_none() {
             Ok(Proof::Identifiers)
         } else {
             Err(needs_approval(name, "Muster did not order this boot"))
@@ -175,12 +197,16 @@ impl State {
         if applicant.peer != IpAddr::from(peer) || !has_port {
             return Err(Error::Denied("the boot ticket was made for another machine".into()));
         }
-        let (mac, tpm) = (boot.mac, applicant.tpm.clone());
+        let mac = boot.mac;
         let owner = self.owner_of(mac).or_else(|| self.owner_of_tpm(&applicant).cloned());
         let proof = match &owner {
             Some(name) => (self.check_claim(name, &boot, &applicant))
                 .inspect_err(|why| self.boots_mut().note_obstacle(name, why))?,
             None => Proof::Identifiers,
+        };
+        let tpm = match &owner {
+            Some(name) => self.credible_tpm(name, &applicant, proof),
+            None => applicant.tpm.clone(),
         };
         let name = match owner {
             Some(name) if self.inventory.contains_key(&name) => {
@@ -190,6 +216,7 @@ impl State {
         };
         self.note_proof(&name, tpm, proof);
         self.tickets.void_ticket(mac);
+        self.tickets.spend_approval(&name);
         self.boots_mut().note_stage(&name, Stage::Enrolled);
         Ok(name)
     }

@@ -14,13 +14,13 @@ const TICKET_SECONDS: u64 = 900;
 const MAX_TICKETS: usize = 100_000;
 const APPROVAL_SECONDS: u64 = 3600;
 /// A caller that is refused asks again every few seconds.
-const IMPOSTOR_PAUSE_SECONDS: u64 = 600;
+const REFUSAL_PAUSE_SECONDS: u64 = 600;
 
 #[derive(Default)]
 pub struct Tickets {
     approvals: HashMap<NodeName, Timestamp>,
-    /// Until when no more is said of each machine's impostors.
-    impostors: HashMap<NodeName, Timestamp>,
+    /// Until when no more is said of each kind of refusal of a machine.
+    told: HashMap<(&'static str, NodeName), Timestamp>,
     /// Someone has booted as these while they were off, and would take an ordered boot's ticket.
     contested: HashSet<NodeName>,
     /// By the digest of the whole token.
@@ -56,12 +56,19 @@ impl Tickets {
         self.contested.contains(name)
     }
 
-    pub(crate) fn is_new_impostor(&mut self, name: &NodeName, now: Timestamp) -> bool {
-        let is_new = self.impostors.get(name).is_none_or(|until| now >= *until);
-        if is_new {
-            self.impostors.insert(name.clone(), now.plus_seconds(IMPOSTOR_PAUSE_SECONDS));
+    /// Whether that event about the machine is due again.
+    pub(crate) fn is_time_to_tell(
+        &mut self,
+        action: &'static str,
+        name: &NodeName,
+        now: Timestamp,
+    ) -> bool {
+        let until = self.told.entry((action, name.clone())).or_default();
+        let is_due = now >= *until;
+        if is_due {
+            *until = now.plus_seconds(REFUSAL_PAUSE_SECONDS);
         }
-        is_new
+        is_due
     }
 
     /// Voids the port's earlier ticket. Returns false if too many are out.
@@ -85,7 +92,7 @@ impl Tickets {
 
     pub(crate) fn forget_expired(&mut self, now: Timestamp) {
         self.approvals.retain(|_, until| now < *until);
-        self.impostors.retain(|_, until| now < *until);
+        self.told.retain(|_, until| now < *until);
         self.tickets.retain(|_, ticket| ticket.is_fresh(now));
         self.ticket_of.retain(|_, digest| self.tickets.contains_key(digest));
     }
