@@ -9,7 +9,7 @@ BUILD_FOR_TESTS := cargo build --locked --workspace --lib --bins --tests
 JS_TOOLS := $(abspath $(TARGET))/js/node_modules
 export SLURM
 
-.PHONY: run build test test-boot test-reuse test-trusted test-driver test-upgrade bench-images test-corpus test-all demo lint bench packages test-packages
+.PHONY: run build test test-boot test-reuse test-trusted test-oci test-distributions test-driver test-upgrade bench-images test-corpus test-all demo lint bench packages test-packages
 
 # This machine as a one-node cluster.
 run:
@@ -51,7 +51,7 @@ test-corpus:
 test-boot:
 	@scripts/setup.sh boot
 	$(BUILD_FOR_TESTS)
-	cargo test --locked --workspace --test boot $(AS_ROOT) -- --skip cluster::reuse --skip trusted:: --skip images::debian_driver
+	cargo test --locked --workspace --test boot $(AS_ROOT) -- --skip cluster::reuse --skip trusted:: --skip images::oci --skip images::debian_driver
 
 # Those machines through an image change, a release and a second cluster.
 test-reuse:
@@ -65,13 +65,26 @@ test-trusted:
 	$(BUILD_FOR_TESTS)
 	cargo test --locked --workspace --test boot $(AS_ROOT) -- trusted::
 
+# A machine runs a job from an image that was an OCI archive.
+test-oci:
+	@scripts/setup.sh boot
+	$(BUILD_FOR_TESTS)
+	cargo test --locked --workspace --test boot $(AS_ROOT) -- images::oci
+
+# The agent against firewalld, NetworkManager, netplan and dnf.
+test-distributions:
+	@scripts/setup.sh test
+	$(BUILD_FOR_TESTS)
+	scripts/as-root.sh scripts/lab-site-tools.sh
+	cargo test --locked --workspace --test distributions $(AS_ROOT) -- --ignored
+
 # The image with Debian's NVIDIA driver, whose modules take minutes to compile.
 test-driver:
 	@scripts/setup.sh boot
 	$(BUILD_FOR_TESTS)
 	cargo test --locked --workspace --test boot $(AS_ROOT) -- images::debian_driver
 
-test-all: test test-upgrade test-corpus test-boot test-reuse test-trusted test-driver test-packages
+test-all: test test-upgrade test-corpus test-boot test-reuse test-trusted test-oci test-distributions test-driver test-packages
 
 # The figures of docs/performance.md. BENCH="storm --nodes 2000" picks some.
 bench:
@@ -85,15 +98,16 @@ bench-images:
 	cargo build --locked --workspace --release --bins --example image-serving
 	@scripts/as-root.sh $(TARGET)/release/examples/image-serving
 
-# A .deb for each binary, in target/packages.
+# A .deb and an .rpm for each binary, in target/packages.
 packages:
 	@scripts/setup.sh packages
-	cargo build --locked --release -p muster -p muster-agent -p muster-spank
-	packaging/build.sh $(TARGET)/release $(TARGET)/packages
+	packaging/compile.sh
+	packaging/build.sh $(TARGET)/$$(rustc --print host-tuple)/release $(TARGET)/packages
 
-# Installs them in a clean Debian, and runs a job there.
+# Installs them in a clean Debian, and runs a job there; and the RPMs on glibc 2.28.
 test-packages: packages
 	@scripts/as-root.sh packaging/prove.sh $(TARGET)/packages/*.deb
+	@scripts/as-root.sh packaging/prove-rpms.sh $(TARGET)/packages/*.rpm
 
 lint:
 	@scripts/setup.sh lint

@@ -11,12 +11,12 @@ packages_for() {
     run) echo munge slurmctld slurmd slurm-client ;;
     lint) echo shellcheck && { command -v npm >/dev/null || echo npm; } ;;
     demo) echo mmdebstrap debian-archive-keyring iproute2 util-linux ;;
-    bench) echo "$(packages_for run) $(packages_for demo) python3-venv clustershell openssh-client" ;;
+    bench) echo "$(packages_for run) $(packages_for demo) python3-venv clustershell openssh-client swtpm-tools" ;;
     boot) echo "$(packages_for run) $(packages_for demo) squashfs-tools dnsmasq-base ipxe ipxe-qemu ovmf" \
         qemu-system-x86 busybox-static curl openssh-client ipmitool openipmi python3-venv \
-        dpkg-dev gpg gpg-agent kmod swtpm ;;
+        dpkg-dev gpg gpg-agent kmod swtpm skopeo umoci openssl zstd xz-utils ;;
     corpus) echo "$(packages_for run) iproute2 dnsmasq-base ipxe curl" ;;
-    packages) echo "$(packages_for demo) dpkg-dev" ;;
+    packages) echo "$(packages_for demo) dpkg-dev rpm python3-venv busybox-static" ;;
     test) echo "$(packages_for run) $(packages_for demo) $(sed 's/#.*//' "$scripts/test-packages.txt")" ;;
     *) echo "setup.sh: there is no target $1" >&2 && exit 2 ;;
     esac
@@ -35,6 +35,16 @@ install_redfish_emulator() {
     as_root /usr/bin/python3 -m venv /opt/sushy
     as_root /opt/sushy/bin/pip install --quiet sushy-tools==2.2.0
     as_root ln -sf /opt/sushy/bin/sushy-emulator /usr/local/bin/
+}
+
+# Only its program: the package would start a registry that is open to the network.
+install_registry() {
+    echo "Unpacking Debian's docker-registry into /usr/local/bin, as root" >&2
+    local work
+    work=$(mktemp -d)
+    (cd "$work" && apt-get download --quiet=2 docker-registry && dpkg-deb --extract ./*.deb files)
+    as_root install "$work/files/usr/bin/docker-registry" /usr/local/bin/
+    rm -rf "$work"
 }
 
 install_ironic() {

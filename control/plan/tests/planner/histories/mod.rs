@@ -51,7 +51,7 @@ impl History {
                 .filter(|node| !node.starts_with("vm"))
                 .for_each(|node| site.make_diskless(node));
         }
-        if seed % 3 == 0 {
+        if seed.is_multiple_of(3) {
             site.machines.values_mut().for_each(|machine| machine.lacks_tpm = true);
         }
         if seed % 5 == 2 {
