@@ -89,6 +89,7 @@ for target in "$@"; do
     demo) as_root "$scripts/lab-root.sh" "${SLURM:-24.11}" ;;
     boot)
         as_root "$scripts/lab-loaders.sh"
+        command -v docker-registry >/dev/null || install_registry
         command -v sushy-emulator >/dev/null || install_redfish_emulator
         ;;
     bench)

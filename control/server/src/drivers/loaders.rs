@@ -94,7 +94,7 @@ impl Loaders {
 
     /// The command that gets the signed loaders, without touching how this host itself boots.
     pub fn how_to_get_signed(&self) -> String {
-        let folder = self.unpacked.display();
+        let folder = format!("'{}'", self.unpacked.display().to_string().replace('\'', r"'\''"));
         format!(
             "rm -rf {folder}; mmdebstrap --variant=extract \
              --include=shim-signed,grub-efi-amd64-signed trixie {folder}"

@@ -1,7 +1,7 @@
 //! Runs network boot for as long as there is a provisioning network, and not otherwise.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::BTreeMap,
     io,
     net::{IpAddr, Ipv4Addr, SocketAddr},
     path::{Path, PathBuf},
@@ -29,7 +29,7 @@ use crate::{
         images::Store,
         loaders::Loaders,
     },
-    error::{Error, Result},
+    error::Result,
     listen,
     state::State,
 };
@@ -65,7 +65,7 @@ type Wanted = Option<Arc<Dnsmasq>>;
 async fn wanted_dnsmasq(control: &Control, folder: &Path) -> Result<Wanted> {
     let read = |state: &State| {
         let network = state.provisioning().cloned();
-        Ok(network.map(|network| (declared(state, &network), with_own_disk(state), network)))
+        Ok(network.map(|network| (declared(state, &network), state.ports_with_own_disk(), network)))
     };
     Ok(control.hub.read(read).await?.map(|(fixed, with_own_disk, network)| {
         let loaders = Loaders::find(&control.settings.state_dir, &network);
@@ -77,15 +77,6 @@ fn declared(state: &State, network: &Provisioning) -> BTreeMap<Ipv4Addr, Vec<Mac
     (state.intent.resources.machines.values())
         .filter_map(|machine| Some((machine.address?, machine.macs.clone())))
         .filter(|(address, macs)| network.holds(*address) && !macs.is_empty())
-        .collect()
-}
-
-fn with_own_disk(state: &State) -> BTreeSet<Mac> {
-    let by_token = state.inventory.iter().filter(|(_, node)| node.booted.is_none());
-    let now = clock::now();
-    (by_token.filter(|(name, _)| !state.tickets.is_approved(name, now)))
-        .filter_map(|(name, _)| state.node_records().get(&**name))
-        .flat_map(|record| record.identifiers.macs.iter().filter_map(|mac| mac.parse().ok()))
         .collect()
 }
 
@@ -226,21 +217,22 @@ async fn answer(
                 dnsmasq.is_some_and(|dnsmasq| dnsmasq.is_address_of(mac, peer))
             });
             let is_its_address = lookup.await.unwrap_or(false);
-            let check = move || match is_its_address {
+            let check = move |state: &mut State| match is_its_address {
                 true => Ok(()),
-                false => Err(Error::Denied(format!("{peer} is not the address of {mac}"))),
+                false => Err(state.refuse_address(mac, peer)),
             };
             match question {
                 Question::Image { reply, .. } => {
                     let image = hub.write(move |state| {
-                        check()?;
+                        check(state)?;
                         Ok(state.choose_image(mac)?.map(|image| (image, state.console_of(mac))))
                     });
                     reply.send(told(image.await)).ok();
                 }
                 Question::Ticket { image, may_run_jobs, reply, .. } => {
                     let ticket = hub.write(move |state| {
-                        check().and_then(|()| state.issue_ticket(mac, peer, image, may_run_jobs))
+                        check(state)
+                            .and_then(|()| state.issue_ticket(mac, peer, image, may_run_jobs))
                     });
                     reply.send(told(ticket.await)).ok();
                 }

@@ -70,7 +70,7 @@ impl Work {
 /// A slurmd that tells the version only to a user who is not root.
 fn write_slurmd(root: &Path, prefix: &str) {
     let source =
-        r#"int getuid(), puts(); int main() { return !getuid() || !puts("slurm 24.05.8"); }"#;
+        r#"int geteuid(), puts(); int main() { return !geteuid() || !puts("slurm 24.05.8"); }"#;
     write_program(root, &format!("{prefix}/sbin/slurmd"), source, &["-static"]);
 }
 
@@ -91,13 +91,21 @@ fn an_image_in_the_shape_of_rockys_is_made_fit_for_a_machine() {
     write(&root, &format!("{MODULES}/kernel/squashfs.ko"), "squashfs's code");
     write(&root, &format!("{MODULES}/kernel/overlay.ko"), "overlay's code");
     write_slurmd(&root, "opt/slurm/24.05");
-    let traces = [".dockerenv", ".autorelabel", "etc/resolv.conf", "etc/pki/entitlement/1-key.pem"];
+    let traces = [
+        ".dockerenv",
+        ".autorelabel",
+        "etc/resolv.conf",
+        "etc/pki/entitlement/1-key.pem",
+        "opt/slurm/24.05/etc/slurm.key",
+        "usr/local/etc/munge/munge.key",
+    ];
     traces.iter().for_each(|path| write(&root, path, ""));
     work.sh(&format!(
         "cd root; mv boot/vmlinuz-* {MODULES}/vmlinuz
          xz {MODULES}/kernel/squashfs.ko; zstd -q --rm {MODULES}/kernel/overlay.ko
          rm usr/bin/busybox; mv usr/lib/systemd/systemd-networkd usr/sbin/NetworkManager
-         ln -s 24.05 opt/slurm/current
+         ln -s 24.05 opt/slurm/current; chmod u+s opt/slurm/24.05/sbin/slurmd
+         mkdir -p usr/src/nvidia; ln -s /dev/zero usr/src/nvidia/dkms.conf
          mkdir -p etc/systemd/system; cd etc/systemd/system
          ln -s /dev/null systemd-logind.service; ln -s /dev/null kdump.service"
     ));

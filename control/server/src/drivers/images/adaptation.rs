@@ -11,6 +11,7 @@ use super::{
     tree::Tree,
 };
 
+const KEEP_ROUTE: &str = include_str!("../../../../../images/import/keep-route");
 const LEFT_OUT: &str = include_str!("../../../../../images/import/left-out.txt");
 const UNMASKED: &str = include_str!("../../../../../images/import/unmasked.txt");
 const NM_SETTINGS: &str = include_str!("../../../../../images/import/network-manager.conf");
@@ -68,6 +69,13 @@ impl Adaptation {
             self.network = "NetworkManager";
             self.files.push((NM_SETTINGS_PATH, 0o644, NM_SETTINGS.into()));
             self.files.push((NM_PROFILE_PATH, 0o600, NM_PROFILE.into()));
+            self.files.push(("usr/lib/muster/keep-route", 0o755, KEEP_ROUTE.into()));
+            let unit = "[Service]\nExecStartPre=-/usr/lib/muster/keep-route\n".into();
+            self.files.push((
+                "usr/lib/systemd/system/muster-agent.service.d/route.conf",
+                0o644,
+                unit,
+            ));
         } else if tree.has(NETWORK_MANAGER) {
             let settings = "[keyfile]\nunmanaged-devices+=mac:@MAC@\n";
             self.files.push((NM_SETTINGS_PATH, 0o644, settings.into()));

@@ -13,13 +13,10 @@ use super::{
     tools::{Compression, run},
     tree::Tree,
 };
+use crate::drivers::loaders;
 
 const BOOT_MODULES: [&str; 3] = ["loop", "squashfs", "overlay"];
 const TPM_MODULES: [&str; 2] = ["tpm_tis", "tpm_crb"];
-/// The one authority that Debian's shim has built in.
-const DEBIAN_CA: &[u8] = b"Debian Secure Boot CA";
-/// An EFI program ends with its signatures.
-const SIGNATURE_BYTES: usize = 16 << 10;
 
 pub struct Kernel {
     pub image: Vec<u8>,
@@ -51,10 +48,8 @@ impl Kernel {
         Ok(found.into_values().next().map(|(_, kernel)| kernel))
     }
 
-    /// Goes by the signer's name. Only shim checks the signature.
     pub fn is_signed_by_debian(&self) -> bool {
-        let tail = &self.image[self.image.len().saturating_sub(SIGNATURE_BYTES)..];
-        tail.windows(DEBIAN_CA.len()).any(|text| text == DEBIAN_CA)
+        loaders::is_debians(&self.image)
     }
 
     pub fn has_tpm_driver(&self, tree: &Tree) -> bool {

@@ -1,7 +1,7 @@
 //! Signs the modules that DKMS built with the site's key, for Secure Boot.
 //!
 //! This host's openssl signs them once the packages are installed. So the private key is never
-//! inside the image's filesystem, where a package's script could read it.
+//! inside the image's filesystem.
 
 use std::{
     fs,

@@ -13,6 +13,7 @@ const USUAL_PREFIXES: [&str; 2] = [PACKAGED, "/usr/local"];
 /// Such as /opt/slurm and /opt/slurm/24.11.5 lie below these.
 const OTHER_PARENTS: [&str; 2] = ["/opt", "/usr/local"];
 const NOBODY: &str = "--userspec=65534:65534";
+const PATIENCE: &str = "60s";
 
 /// The folder that holds `sbin/slurmd`.
 pub fn prefix(tree: &Tree, given: Option<&PlainPath>) -> Result<Option<String>> {
@@ -39,9 +40,11 @@ pub fn prefix(tree: &Tree, given: Option<&PlainPath>) -> Result<Option<String>> 
 pub fn version(tree: &Tree, prefix: &str, origin: Origin) -> Result<String> {
     let mut command = Command::new("unshare");
     match origin {
-        // Someone else may have made it, so it gets no root, no network and none of our settings.
+        // Someone else may have made it, so it gets no root, not by a setuid file either, no network
+        // and none of our settings.
         Origin::Container => {
-            command.args(["--net", "--pid", "--fork", "chroot", NOBODY]);
+            command.args(["--net", "--pid", "--kill-child", "setpriv", "--no-new-privs"]);
+            command.args(["timeout", "--signal=KILL", PATIENCE, "chroot", NOBODY]);
             command.env_clear().env("PATH", "/usr/sbin:/usr/bin:/sbin:/bin")
         }
         Origin::Site => command.arg("chroot"),

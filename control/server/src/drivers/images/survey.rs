@@ -83,7 +83,7 @@ impl Survey {
         let slurm = findings.slurm(&tree, origin, hints);
         let gpu_driver = match (target.gpu_check, &kernel) {
             (GpuCheck::Run, Some(kernel)) => {
-                findings.take(gpu_driver::inspect(tree.folder(), &kernel.release).context(
+                findings.take(gpu_driver::inspect(&tree, &kernel.release).context(
                     "the GPU driver would not work (--no-gpu-check makes the image anyway)",
                 ))
             }
@@ -151,6 +151,9 @@ impl Findings {
         origin: Origin,
         hints: &Hints,
     ) -> Option<(Option<String>, String)> {
+        if let (Some(prefix), Some(version)) = (&hints.slurm_prefix, &hints.slurm_version) {
+            return Some((Some(prefix.to_string()), version.clone()));
+        }
         let prefix = self.take(slurm::prefix(tree, hints.slurm_prefix.as_ref()))?;
         let version = match (&hints.slurm_version, &prefix) {
             (Some(version), _) => version.clone(),
@@ -224,11 +227,13 @@ fn passwords(tree: &Tree) -> Vec<String> {
             ));
         }
     }
-    let sssd = tree.text("etc/sssd/sssd.conf");
-    if sssd.lines().any(|line| line.trim_start().starts_with("ldap_default_authtok")) {
-        found.push(format!(
-            "/etc/sssd/sssd.conf holds a bind password, {WHY}; put the file in a profile's `files`"
-        ));
+    for file in tree.children("etc/sssd/conf.d").into_iter().chain(["etc/sssd/sssd.conf".into()]) {
+        if tree.text(&file).lines().any(|line| line.trim().starts_with("ldap_default_authtok")) {
+            let file = file.escape_debug();
+            found.push(format!(
+                "/{file} holds a bind password, {WHY}; put the file in a profile's `files`"
+            ));
+        }
     }
     found
 }

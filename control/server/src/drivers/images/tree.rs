@@ -52,6 +52,12 @@ impl Tree {
         Some(place)
     }
 
+    /// What `path` itself is, also if that is a link to nothing.
+    pub fn entry(&self, path: impl AsRef<Path>) -> Option<fs::Metadata> {
+        let path = path.as_ref();
+        self.find(path.parent()?)?.join(path.file_name()?).symlink_metadata().ok()
+    }
+
     pub fn has(&self, path: impl AsRef<Path>) -> bool {
         self.find(path).is_some()
     }

@@ -3,7 +3,10 @@
 //! A ticket is tied to one MAC and one address, and opens only the record that owns that MAC, or
 //! else the caller's TPM, whatever else the caller's facts claim.
 
-use std::net::{IpAddr, Ipv4Addr};
+use std::{
+    collections::BTreeSet,
+    net::{IpAddr, Ipv4Addr},
+};
 
 use muster_model::{
     boot::{Booted, ImageRef, Provisioning, Reenrollment},
@@ -72,6 +75,22 @@ impl State {
     fn has_own_disk(&self, name: &NodeName) -> bool {
         self.inventory.get(name).is_some_and(|node| node.booted.is_none())
             && !self.tickets.is_approved(name, clock::now())
+    }
+
+    pub(crate) fn ports_with_own_disk(&self) -> BTreeSet<Mac> {
+        let by_token = self.inventory.keys().filter(|name| self.has_own_disk(name));
+        let macs = by_token.flat_map(|name| &self.tables.nodes[&**name].identifiers.macs);
+        let is_of_disk = |mac: &Mac| self.owner_of(*mac).is_some_and(|it| self.has_own_disk(&it));
+        macs.filter_map(|mac| mac.parse().ok()).filter(is_of_disk).collect()
+    }
+
+    pub(crate) fn refuse_address(&mut self, mac: Mac, peer: Ipv4Addr) -> Error {
+        let why = format!("{peer} is not the address of {mac}");
+        if let Some(name) = self.owner_of(mac) {
+            let advice = format!("{why}: declare the `address` that it has in its rack");
+            self.boots_mut().note_warning(&name, advice);
+        }
+        Error::Denied(why)
     }
 
     fn note_stage(&mut self, name: &NodeName, stage: Stage) {
