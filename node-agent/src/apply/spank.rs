@@ -1,16 +1,21 @@
 //! Points Slurm at Muster's SPANK plugin, whose place only the agent knows.
 
-use std::{fs, path::PathBuf};
+use std::{
+    fs,
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+};
 
 use anyhow::{Context, Result, ensure};
 use muster_proto::v1::Membership;
 
 use super::{
     config::HEADER,
+    host::marked_block::{has_block, with_block},
     machine::Machine,
     steps::{Blobs, Blocks, Step, nothing_to_release},
 };
-use crate::{distro, programs::own_program};
+use crate::{distro, files, programs::own_program};
 
 const PLUGIN: &str = "libmuster_spank.so";
 const STACK: &str = "plugstack.conf";
@@ -31,7 +36,7 @@ pub const DROP_INS: Step = Step {
     changes_host: false,
     blocks: Blocks::Slurmd,
     apply: include_drop_ins,
-    release: nothing_to_release,
+    release: |machine| set_block(&machine.paths.config.join(STACK), ""),
 };
 
 fn find_plugin() -> Result<Option<PathBuf>> {
@@ -75,13 +80,26 @@ fn include_drop_ins(machine: &mut Machine, member: &Membership, _: &Blobs) -> Re
     let (path, folder) = (machine.paths.config.join(STACK), machine.paths.config.join(DROP_IN_DIR));
     let is_wanted = machine.record.files.keys().any(|file| file.starts_with(&folder));
     if !is_wanted || member.files.iter().any(|file| machine.paths.config.join(&file.path) == path) {
+        return set_block(&path, "");
+    }
+    let include = format!("include {}/*.conf\n", folder.display());
+    if machine.record.files.contains_key(&path) || !path.exists() {
+        return machine.write(&path, [HEADER, &include].concat().as_bytes(), 0o644, None).map(drop);
+    }
+    let text = fs::read(&path).with_context(|| format!("cannot read {}", path.display()))?;
+    let of_site = with_block(&String::from_utf8_lossy(&text), "");
+    let is_include = |line: &str| line.starts_with("include") && line.contains(DROP_IN_DIR);
+    set_block(&path, if of_site.lines().any(is_include) { "" } else { &include })
+}
+
+/// The rest of the file is the site's, which may edit it meanwhile.
+fn set_block(path: &Path, lines: &str) -> Result<()> {
+    let found = fs::read(path).unwrap_or_default();
+    if lines.is_empty() && !has_block(&String::from_utf8_lossy(&found)) {
         return Ok(());
     }
-    let include = format!("{HEADER}include {}/*.conf\n", folder.display());
-    let text = fs::read_to_string(&path).unwrap_or_default();
-    let of_site = text.strip_prefix(&include).unwrap_or(&text);
-    if !of_site.lines().any(|line| line.starts_with("include") && line.contains(DROP_IN_DIR)) {
-        machine.write(&path, [&include, of_site].concat().as_bytes(), 0o644, None)?;
-    }
-    Ok(())
+    let text =
+        fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
+    let (file, mode) = (path.canonicalize()?, fs::metadata(path)?.mode() & 0o777);
+    files::replace(&file, with_block(&text, lines).as_bytes(), mode, None).map(drop)
 }

@@ -51,9 +51,38 @@ fn erase(token: &str, file: &Path) -> Result<()> {
     let (text, found) = (fs::read_to_string(&file)?, fs::metadata(&file)?);
     if text.contains(token) {
         let owner = Owner { uid: found.uid(), gid: found.gid() };
-        let rest = text.replace(token, "");
+        let rest = without(&text, token);
         files::replace(&file, rest.as_bytes(), found.mode() & 0o777, Some(owner))?;
         info!("erased the join token from {}", file.display());
     }
     Ok(())
+}
+
+/// A flag that lost its value would keep the agent from starting.
+fn without(text: &str, token: &str) -> String {
+    let parts = Vec::from_iter(text.split(token));
+    let (last, earlier) = parts.split_last().expect("a split has a part");
+    let without_flag = |part: &&str| {
+        let quote = part.chars().last().filter(|last| ['"', '\''].contains(last));
+        let bare = part.trim_end_matches(['"', '\'', ' ', '\t', '=']).strip_suffix("--token");
+        match (bare, quote) {
+            (Some(before), None) => before.to_owned(),
+            // What is left is an empty token, which counts as none.
+            _ => (*part).to_owned(),
+        }
+    };
+    earlier.iter().map(without_flag).collect::<String>() + last
+}
+
+#[cfg(test)]
+mod tests {
+    use super::without;
+
+    #[test]
+    fn a_flag_goes_with_its_token() {
+        assert_eq!(without("MUSTER_TOKEN=T1\nA=b\n", "T1"), "MUSTER_TOKEN=\nA=b\n");
+        assert_eq!(without("O=--token T1 --manage-host", "T1"), "O= --manage-host");
+        assert_eq!(without("O=--token=T1", "T1"), "O=");
+        assert_eq!(without("O=--token 'T1'", "T1"), "O=--token ''");
+    }
 }

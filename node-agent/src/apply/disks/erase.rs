@@ -75,11 +75,12 @@ impl Device<'_> {
     fn discard(&self, how: &str, range: &Range<u64>) -> Result<String> {
         let offset = format!("--offset={}", range.start);
         let length = format!("--length={}", range.end - range.start);
-        // Without --force it would stop at this process's own claim.
-        programs::run_within(
-            BULK_DEADLINE,
-            &["blkdiscard", "--force", how, &offset, &length, self.path],
-        )
+        let mut argv = vec!["blkdiscard", how, &offset, &length, self.path];
+        // From util-linux 2.36 on, it would stop at this process's own claim.
+        if programs::run(&["blkdiscard", "--help"])?.contains("--force") {
+            argv.insert(1, "--force");
+        }
+        programs::run_within(BULK_DEADLINE, &argv)
     }
 
     fn overwrite(&self, range: &Range<u64>) -> Result<()> {

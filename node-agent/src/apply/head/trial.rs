@@ -56,7 +56,7 @@ pub fn try_config(machine: &Machine, member: &Membership, blobs: &Blobs) -> Resu
     }
     if machine.managed {
         // A first config is tried before any step has run.
-        crate::apply::host::make_slurm_user()?;
+        crate::apply::host::make_slurm_user(machine)?;
     }
     let owner = machine.account("slurm")?;
     machine.paths.make_alias()?;

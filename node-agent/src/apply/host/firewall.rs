@@ -1,9 +1,15 @@
 //! Lets a cluster's members reach each other through firewalld. srun and MPI listen on any port, so
 //! it is their addresses that are trusted.
 
-use std::{collections::BTreeSet, fs, path::PathBuf};
+use std::{
+    collections::BTreeSet,
+    fs,
+    net::IpAddr,
+    path::{Path, PathBuf},
+};
 
 use anyhow::{Context, Result};
+use ipnet::IpNet;
 use muster_proto::v1::Membership;
 
 use super::names;
@@ -13,7 +19,7 @@ use crate::{
         steps::{Blobs, Blocks, Step},
     },
     files,
-    programs::run,
+    programs::{self, End, USUAL_DEADLINE, run},
 };
 
 pub const FIREWALL: Step = Step {
@@ -37,14 +43,19 @@ fn trust(machine: &Machine, wanted: &BTreeSet<String>) -> Result<()> {
     if own.is_empty() && wanted.is_empty() {
         return Ok(());
     }
-    let Ok(zones) = run(&["firewall-cmd", "--get-active-zones"]) else {
+    let Some(zones) = active_zones()? else {
         // It is not running, and would trust former members at its next start.
         change(&["firewall-offline-cmd"], "remove", own.difference(wanted))?;
         return save(machine, own.intersection(wanted));
     };
     let sources = zones.lines().filter_map(|line| line.trim().strip_prefix("sources:"));
     let in_a_zone = BTreeSet::from_iter(sources.flat_map(str::split_whitespace).map(str::to_owned));
-    let new = BTreeSet::from_iter(wanted.difference(&in_a_zone).cloned());
+    let subnets = Vec::from_iter(in_a_zone.iter().filter_map(|text| text.parse::<IpNet>().ok()));
+    let is_in_subnet = |text: &str| {
+        text.parse::<IpAddr>().is_ok_and(|address| subnets.iter().any(|net| net.contains(&address)))
+    };
+    let new = wanted.difference(&in_a_zone).filter(|address| !is_in_subnet(address));
+    let new = BTreeSet::from_iter(new.cloned());
     let own = &own | &new;
     save(machine, own.iter())?;
     // No reload, which would drop the rules that others have set for this boot.
@@ -55,6 +66,20 @@ fn trust(machine: &Machine, wanted: &BTreeSet<String>) -> Result<()> {
     save(machine, own.intersection(wanted))
 }
 
+/// `None` where firewalld does not run. Any other failure may leave it trusting former members.
+fn active_zones() -> Result<Option<String>> {
+    const NOT_RUNNING: i32 = 252;
+    let has_bus = Path::new("/run/dbus/system_bus_socket").exists();
+    let command = programs::command("firewall-cmd").ok().filter(|_| has_bus);
+    let Some(mut command) = command else { return Ok(None) };
+    command.arg("--get-active-zones");
+    let output = programs::wait_for(command, USUAL_DEADLINE)?;
+    match output.end {
+        End::Exited(status) if status.code() == Some(NOT_RUNNING) => Ok(None),
+        _ => output.into_text().map(Some),
+    }
+}
+
 fn change<'a>(
     command: &[&str],
     verb: &str,
@@ -62,7 +87,7 @@ fn change<'a>(
 ) -> Result<()> {
     let options = Vec::from_iter(sources.map(|source| format!("--{verb}-source={source}")));
     // Nothing is left to undo where firewalld has been removed.
-    if options.is_empty() || crate::programs::find(command[0]).is_err() {
+    if options.is_empty() || programs::find(command[0]).is_err() {
         return Ok(());
     }
     let mut argv = [command, &["--zone=trusted"]].concat();

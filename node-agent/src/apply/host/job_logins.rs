@@ -23,6 +23,7 @@ use crate::{
         config::HEADER,
         daemons::systemctl,
         machine::Machine,
+        mounts::Mounts,
         slurm_prefix,
         steps::{Blobs, Blocks, Step},
     },
@@ -81,6 +82,15 @@ fn apply(machine: &mut Machine, member: &Membership, _: &Blobs) -> Result<()> {
     let cannot_write = || format!("ssh into jobs needs {}: mend it, {TURN_OFF}", pam.sshd);
     let of_prefix = slurm_prefix::library_dirs("security").map(|dir| dir.join(MODULE));
     let of_prefix = of_prefix.filter(|path| path.exists()).last();
+    if let Some(module) = &of_prefix
+        && Mounts::read()?.is_remote(&module.canonicalize()?)
+    {
+        remove_rules()?;
+        anyhow::bail!(
+            "every ssh login would hang with the share that holds {}: install Slurm locally, {TURN_OFF}",
+            module.display()
+        );
+    }
     let mut rules = rules(of_prefix.as_deref().unwrap_or(MODULE.as_ref()), pam.job_session, group);
     if is_sshd_for_jobs_alone(machine)? && group.is_none() {
         rules += ONLY_LOCAL_ACCOUNTS;

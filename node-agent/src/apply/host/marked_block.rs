@@ -11,7 +11,9 @@ pub fn has_block(text: &str) -> bool {
 pub fn with_block(text: &str, lines: &str) -> String {
     let mut others = text.to_owned();
     while let Some((before, rest)) = others.split_once(BEGIN) {
-        others = [before, rest.split_once(END).map_or(rest, |(_, after)| after)].concat();
+        // If its end mark was deleted, the next one is another block's, behind the site's lines.
+        let ended = rest.split_once(END).filter(|(inside, _)| !has_block(inside));
+        others = [before, ended.map_or(rest, |(_, after)| after)].concat();
     }
     marked(lines) + &others
 }
@@ -32,5 +34,7 @@ mod tests {
         assert_eq!(second, format!("{BEGIN}10.0.0.2 head\n{END}{site}"));
         assert_eq!(with_block(&second, ""), site);
         assert!(with_block(&second.replace(END, ""), "").ends_with(site));
+        let two = format!("{BEGIN}A\nPort 2222\n{}", marked("B\n"));
+        assert_eq!(with_block(&two, ""), "A\nPort 2222\n");
     }
 }

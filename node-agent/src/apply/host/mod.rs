@@ -8,7 +8,7 @@ mod homes;
 mod job_logins;
 mod job_tmp;
 mod logins;
-mod marked_block;
+pub mod marked_block;
 mod names;
 mod owners;
 mod passwd;

@@ -1,10 +1,13 @@
 //! The account that runs slurmctld, which of all Slurm's packages only Debian's make.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use crate::{
-    apply::steps::{Blocks, Step, nothing_to_release},
-    nss,
+    apply::{
+        machine::Machine,
+        steps::{Blocks, Step, nothing_to_release},
+    },
+    files, nss,
     programs::run,
 };
 
@@ -16,14 +19,22 @@ pub const SLURM_USER: Step = Step {
     name: "slurm-user",
     changes_host: true,
     blocks: Blocks::SlurmdAndSlurmctld,
-    apply: |_, _, _| make_slurm_user(),
+    apply: |machine, _, _| make_slurm_user(machine),
     release: nothing_to_release,
 };
 
-pub fn make_slurm_user() -> Result<()> {
+pub fn make_slurm_user(machine: &Machine) -> Result<()> {
+    let seen = machine.paths.own.join("has-slurm-account");
     if nss::user("slurm")?.is_some() {
-        return Ok(());
+        return files::replace(&seen, b"", 0o600, None).map(drop);
     }
+    // A local account would hide the directory's for good.
+    ensure!(
+        !seen.exists(),
+        "the account slurm has gone: is the site's directory down? To have a local one made, \
+         remove {}",
+        seen.display()
+    );
     if nss::group("slurm")?.is_none() {
         run(&["groupadd", "--system", "--gid", ID, "slurm"])?;
     }

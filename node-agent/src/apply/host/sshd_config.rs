@@ -3,7 +3,7 @@
 
 use std::{fs, os::unix::fs::MetadataExt, path::Path};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 use super::marked_block::{has_block, marked, with_block};
 use crate::{apply::machine::Machine, files};
@@ -17,7 +17,14 @@ pub fn write(machine: &mut Machine, config: &str) -> Result<()> {
     machine.write(Path::new(DROP_IN), config.as_bytes(), 0o644, None)?;
     let old = fs::read_to_string(MAIN).with_context(|| format!("cannot read {MAIN}"))?;
     let of_site = with_block(&old, "");
-    if reads_drop_ins(&of_site) { remove() } else { replace(&around(&of_site, config)) }
+    if reads_drop_ins(&of_site) {
+        return remove();
+    }
+    ensure!(
+        !machine.record.files.contains_key(Path::new(MAIN)),
+        "the profile's {MAIN} must begin with `Include /etc/ssh/sshd_config.d/*.conf`"
+    );
+    replace(&around(&of_site, config))
 }
 
 pub fn remove() -> Result<()> {
