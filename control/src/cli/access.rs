@@ -1,6 +1,6 @@
 //! `token`, `key` and `secret`.
 
-use std::{fs::File, io, path::PathBuf, time::Duration};
+use std::{collections::BTreeMap, fs::File, io, path::PathBuf, time::Duration};
 
 use anyhow::Context;
 use muster_proto::v1::*;
@@ -45,7 +45,9 @@ impl TokenCommand {
         let link = target.connect().await?;
         match self {
             Self::Create { ttl, uses, names, labels, project } => {
-                let (ttl_seconds, labels) = (ttl.as_secs(), labels.into_iter().collect());
+                let given = labels.len();
+                let (ttl_seconds, labels) = (ttl.as_secs(), BTreeMap::from_iter(labels));
+                anyhow::ensure!(labels.len() == given, "--label: a node has one value for a key");
                 let request = CreateTokenRequest { ttl_seconds, uses, names, labels, project };
                 format::print(
                     &call!(link, access_client::AccessClient, create_token, request)?.credential,

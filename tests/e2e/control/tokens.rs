@@ -26,6 +26,7 @@ async fn a_bound_token_admits_and_takes_over_nothing_else() {
     let named = holder_of(&control, "--names gpu[01-02]");
     assert_says(refusal(&named, "gpu03").await, "only for gpu[01-02]");
     assert_says(refusal(&named, "old").await, "has another name");
+    assert_says(refusal(&named, "GPU02").await, "has another name");
     named.enroll("gpu02", facts("gpu02")).await.unwrap();
 
     let labelled = holder_of(&control, "--label rack=r7");
@@ -40,6 +41,7 @@ async fn a_bound_token_admits_and_takes_over_nothing_else() {
     assert_says(control.muster("token list"), "rack=r7");
 
     assert_says(control.refusal("token create --project alpah"), "did you mean `alpha`");
+    assert_says(control.refusal("token create --label a=1 --label a=2"), "one value");
     assert_says(control.refusal("token create --names @all"), "@all");
 }
 

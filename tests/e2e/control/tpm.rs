@@ -49,7 +49,7 @@ fn a_pinned_node_is_taken_over_only_with_its_tpm_or_an_approval() {
     let plugged = own.plug(root.path()).unwrap();
     come_and_go(&control, "first", &root);
     assert_eq!(identity(&control, "n1")["tpm_key"], key);
-    assert_says(control.muster("node show n1"), "its TPM, first believed for a join token");
+    assert_says(control.muster("node show n1"), "its TPM, whose first proof was a join token");
     drop(plugged);
 
     assert_says(refusal(join(&control, "bare", &root)), "came as n1 with no TPM");
@@ -75,8 +75,13 @@ fn a_pinned_node_is_taken_over_only_with_its_tpm_or_an_approval() {
     let _plugged = other.plug(moved.path()).unwrap();
     let agent = control.agent("moved", &moved, &[]);
     agent.wait_for_log("with another TPM");
+    drop(agent);
     control.muster("boot approve n1");
     control.wait_for_event("boot.approved", "may show another TPM");
+    control.kill();
+    control.restart();
+    assert_says(control.muster("node show n1"), "its next boot is approved until");
+    let _agent = control.agent("moved", &moved, &[]);
     control.wait_for_connected(1);
     assert_ne!(identity(&control, "n1")["tpm_key"], key);
     control.wait_for_event("node.tpm_changed", "n1 now has the TPM");
@@ -93,7 +98,7 @@ fn a_node_that_enrolled_without_its_tpm_is_pinned_by_a_restart_of_its_agent() {
     let agent = control.agent("n1", &root, &[]);
     control.wait_for_connected(1);
     assert_eq!(identity(&control, "n1")["proof"], "tpm");
-    control.wait_for_event("node.tpm_changed", "believed for the key that it had");
+    control.wait_for_event("node.tpm_changed", "its proof was the key that it had");
     assert!(control.events("node.reenrolled").is_empty());
 
     drop((agent, plugged));
@@ -168,6 +173,9 @@ fn with_makers_cas_a_new_node_waits_unless_one_has_certified_its_tpm() {
     let mut serve = control.command("serve --state-dir");
     serve.arg(dir.path().join("state")).arg("--tpm-ca").arg(dir.path().join("a/ca.conf"));
     assert_says(refused(&mut serve), "holds no certificate in PEM");
+    let mut doctor = control.command("doctor --tpm-ca nowhere.pem --state-dir");
+    let found = doctor.arg(dir.path().join("state")).output().unwrap().stdout;
+    assert_says(String::from_utf8_lossy(&found), "cannot use --tpm-ca nowhere.pem");
 }
 
 #[tokio::test]

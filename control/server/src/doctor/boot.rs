@@ -8,6 +8,7 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use muster_model::{boot::Provisioning, resources::Resource};
+use nix::ifaddrs::getifaddrs;
 
 use super::{Finding, ok, problem, warning};
 use crate::{
@@ -29,7 +30,10 @@ pub fn examine(state_dir: &Path, tables: &Tables) -> Vec<Finding> {
     let loaders = Loaders::find(state_dir, network);
     let mut findings = vec![ipxe(&loaders, network), secure_boot(&loaders)];
     findings.extend(images(&Store::in_state_dir(state_dir), network));
-    findings.extend(routes(network));
+    match missing_address(network) {
+        Some(finding) => findings.push(finding),
+        None => findings.extend(routes(network)),
+    }
     findings
 }
 
@@ -81,6 +85,17 @@ fn whole_kernel(store: &Store, Image { image, size_bytes, .. }: &Image) -> Resul
     }
     ensure!(size == *size_bytes, "its files have {size} bytes, not {size_bytes}");
     Ok(fs::read(store.path(image, Part::Kernel))?)
+}
+
+/// A warning, since a standby may get the address only when it takes over.
+fn missing_address(Provisioning { interface, address, .. }: &Provisioning) -> Option<Finding> {
+    let mut own = getifaddrs().ok()?.filter(|found| found.interface_name == *interface);
+    let has_it = own.any(|found| {
+        found.address.and_then(|own| Some(own.as_sockaddr_in()?.ip())) == Some(address.addr())
+    });
+    let found = format!("this host has no interface {interface} with the address {address}");
+    let mend = format!("ip address add {address} dev {interface}, or correct the Network");
+    (!has_it).then(|| warning("provisioning network", found, mend))
 }
 
 /// Connecting a UDP socket looks up the route, and sends nothing.

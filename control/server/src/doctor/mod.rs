@@ -25,6 +25,7 @@ use nix::{
 use serde::Serialize;
 
 use crate::{
+    attestation::Attestor,
     ca::Ca,
     clock::{self, rfc3339},
     drivers::program,
@@ -86,6 +87,14 @@ fn warning(check: &'static str, found: impl Into<String>, mend: impl Into<String
     Finding { verdict: Verdict::Warning, ..problem(check, found, mend) }
 }
 
+fn tpm_cas(file: &Path) -> Finding {
+    const CHECK: &str = "TPM makers";
+    match Attestor::new(Some(file)) {
+        Ok(_) => ok(CHECK, format!("{} holds their CAs", file.display())),
+        Err(why) => problem(CHECK, format!("{why:#}"), "correct that file, or leave the flag out"),
+    }
+}
+
 pub async fn examine(settings: &Settings) -> Vec<Finding> {
     let dir = &settings.state_dir;
     let mut findings = vec![state_dir(dir)];
@@ -94,6 +103,7 @@ pub async fn examine(settings: &Settings) -> Vec<Finding> {
     findings.extend(damaged_records(&tables));
     let (certificates, ca) = certificates(dir, &tables);
     findings.push(certificates);
+    findings.extend(settings.tpm_ca.as_deref().map(tpm_cas));
     findings.push(clock(&tables).await);
 
     let is_serving =

@@ -10,7 +10,6 @@ use tokio::task::spawn_blocking;
 
 use super::{Caller, nodes::kinds::OnWire};
 use crate::{
-    clock,
     control::Control,
     drivers::images::{self, Store},
     error::{Error, Result},
@@ -123,7 +122,7 @@ pub fn status(state: &State, _: &Caller, _: GetBootStatusRequest) -> Result<Boot
 
 pub fn approve(state: &mut State, caller: &Caller, request: ApproveBootsRequest) -> Result<Done> {
     let names = state.nodes_or_machines_named(&request.machines)?;
-    names.iter().for_each(|name| state.tickets.approve(name, clock::now()));
+    state.approve_boots(&names);
     let mut notes = vec![format!("{}: the next boot within an hour is approved", fold(&names))];
     let is_declared = |name: &&NodeName| state.declared_tpm(name).is_some();
     let (declared, pinned): (Vec<_>, Vec<_>) =

@@ -36,7 +36,7 @@ pub(super) struct Index {
     declared_by_mac: HashMap<String, NodeName>,
     declared_by_tpm: HashMap<Fingerprint, NodeName>,
     declared_by_lower_name: HashMap<String, NodeName>,
-    /// The hostlists of tokens that have been used, expanded and in lower case.
+    /// The hostlists of tokens that have been used, expanded.
     names_of_tokens: HashMap<String, HashSet<String>>,
     /// The last number tried for each kind of machine.
     numbers: HashMap<String, u32>,
@@ -140,6 +140,7 @@ impl State {
         }
         let token = self.check_token(token)?;
         let name = self.admit(applicant, &token)?;
+        self.spend_approval(&name);
         self.tables.tokens.edit(&token).expect("just checked").used += 1;
         Ok(name)
     }
@@ -172,7 +173,7 @@ impl State {
     ) -> Result<Proof> {
         Ok(match self.check_tpm(name, applicant, demand)? {
             true => Proof::Tpm,
-            false if self.tickets.is_approved(name, clock::now()) => Proof::ApprovedBoot,
+            false if self.is_boot_approved(name) => Proof::ApprovedBoot,
             false => credential,
         })
     }
@@ -232,12 +233,12 @@ impl State {
         let labels = node.map(|node| node.labels.clone());
         let labels = labels.or(declared.map(|machine| machine.node_labels())).unwrap_or_default();
         let is_named = |list: &String| {
-            let expand = || muster_hostlist::expand(&list.to_lowercase()).unwrap_or_default();
+            let expand = || muster_hostlist::expand(list).unwrap_or_default();
             let names = self.index.names_of_tokens.entry(list.clone());
-            names.or_insert_with(|| expand().into_iter().collect()).contains(&name.to_lowercase())
+            names.or_insert_with(|| expand().into_iter().collect()).contains(&**name)
         };
         let why = if !bounds.names.iter().all(is_named) {
-            "has another name: give the agent --name"
+            "has another name; the agent's --name sets it"
         } else if bounds.labels.iter().any(|(key, value)| labels.get(key) != Some(value)) {
             "is not declared with those labels"
         } else if bounds.project.is_some() && node.is_some_and(|it| it.project != bounds.project) {

@@ -48,7 +48,7 @@ impl State {
         if owner == Some(name) {
             return Ok(true);
         }
-        let is_approved = self.tickets.is_approved(name, clock::now());
+        let is_approved = self.is_boot_approved(name);
         let approve = format!("if its board was replaced, run `muster boot approve {name}`");
         let shown = match &applicant.tpm {
             Some(tpm) => format!("another TPM, {}", tpm.key),
@@ -56,7 +56,7 @@ impl State {
         };
         let why = match owner {
             Some(owner) if self.declared_tpm(owner).is_some() => {
-                format!("the TPM that is declared for {owner}")
+                format!("the TPM that is declared for {owner}: correct its `tpm_key`")
             }
             Some(owner) if self.sessions.contains_key(owner) => {
                 format!("the TPM of {owner}, which is connected")
@@ -116,12 +116,12 @@ impl State {
         let key_of = |pin: &Option<Pin>| pin.as_ref().map(|pin| pin.tpm.key.clone());
         if key_of(&pin) != key_of(&old) && !is_new_node {
             let new = key_of(&pin).map_or("no TPM".to_owned(), |key| format!("the TPM {key}"));
-            let message = format!("{name} now has {new}, believed for {by}");
+            let message = format!("{name} now has {new}; its proof was {by}");
             self.record(Event::new("node.tpm_changed", message).on(&[name]));
         }
         self.edit_node(name, |record| (record.proof, record.pin) = (Some(proof), pin));
         if by == Proof::ApprovedBoot {
-            self.tickets.spend_approval(name);
+            self.spend_approval(name);
         }
     }
 

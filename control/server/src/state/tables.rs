@@ -81,6 +81,7 @@ macro_rules! tables {
                 // Nobody asks for these edits, so a refusal would only stop the server's own work.
                 self.counters.spare_quarantined();
                 self.deleted_clusters.spare_quarantined();
+                self.boot_approvals.spare_quarantined();
                 self.from_git.spare_quarantined();
                 self.login_uids.spare_quarantined();
                 self.given_ids.spare_quarantined();
@@ -161,6 +162,8 @@ tables! {
     accepted_facts: AcceptedFacts,
     /// Machines that an admin powered off, with the boot that this ended.
     held_off: String,
+    /// Until when the next boot of a machine is approved, in milliseconds.
+    boot_approvals: u64,
     /// By id.
     tokens: JoinToken,
     keys: ApiKey,

@@ -87,7 +87,7 @@ impl Container {
             Place::Named(name) => (
                 name.clone(),
                 format!(
-                    "cannot fetch {name}; a private registry needs `skopeo login` or --authfile"
+                    "cannot fetch {name}; check its name and tag. A private registry needs `skopeo login` or --authfile"
                 ),
             ),
             Place::Local(path) => {

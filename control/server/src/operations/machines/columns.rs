@@ -66,9 +66,11 @@ impl Column {
             (_, "ciphersuite" | "cipher") => Self::CipherSuite,
             (_, "bootmode") => Self::BootMode,
             (false, "console" | "serialconsole") => Self::Console,
-            (false, "tpmkey" | "tpmek" | "ek" | "ekhash" | "ekpubhash" | "endorsementkey") => {
-                Self::TpmKey
-            }
+            (
+                false,
+                "tpmkey" | "tpmeksha256" | "tpmek" | "ek" | "ekhash" | "ekpubhash"
+                | "endorsementkey",
+            ) => Self::TpmKey,
             (_, "certificatesha256" | "fingerprint") => Self::Certificate,
             (true, "system") => Self::System,
             (true, "" | "address" | "addr" | "ip" | "ipaddress" | "host" | "url") => {

@@ -70,8 +70,14 @@ fn is_plain(text: &str, most: usize) -> bool {
 
 pub fn approve(state: &mut State, caller: &Caller, request: ApproveNodesRequest) -> Result<Done> {
     let nodes = state.nodes_named(&request.nodes)?;
+    let admitted = fold(nodes.iter().filter(|name| state.inventory[*name].admitted));
     nodes.iter().for_each(|name| state.edit_node(name, |record| record.admitted = true));
-    record(state, caller, "node.approved", &nodes, "approved")
+    let mut done = record(state, caller, "node.approved", &nodes, "approved")?;
+    if !admitted.is_empty() {
+        let hint = "was not pending; for a new board or a refused boot, use `muster boot approve`";
+        done.notes.push(format!("{admitted}: {hint}"));
+    }
+    Ok(done)
 }
 
 pub fn accept(state: &mut State, caller: &Caller, request: AcceptNodesRequest) -> Result<Done> {

@@ -181,7 +181,7 @@ fn detail(state: &State, name: &NodeName, with_facts: bool) -> Result<NodeDetail
         os: node.observed.os.as_ref().map(ToString::to_string),
         gpu_vendors: gpu_vendors.into_iter().collect(),
         node: Some(view(state, name, &status, &mut None)),
-        identity: Some(super::identity::describe(record)),
+        identity: Some(super::identity::describe(state, name)),
         enrolled: rfc3339(record.enrolled),
         agent_version: record.agent_version.clone(),
         waiting_for,

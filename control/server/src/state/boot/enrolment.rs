@@ -74,7 +74,7 @@ impl State {
 
     fn has_own_disk(&self, name: &NodeName) -> bool {
         self.inventory.get(name).is_some_and(|node| node.booted.is_none())
-            && !self.tickets.is_approved(name, clock::now())
+            && !self.is_boot_approved(name)
     }
 
     pub(crate) fn ports_with_own_disk(&self) -> BTreeSet<Mac> {
@@ -191,7 +191,7 @@ impl State {
 
     fn proof_without_tpm(&self, name: &NodeName) -> Result<Proof> {
         let is_automatic = self.network()?.reenrollment == Reenrollment::Automatic;
-        if self.tickets.is_approved(name, clock::now()) {
+        if self.is_boot_approved(name) {
             Ok(Proof::ApprovedBoot)
         } else if self.tickets.is_contested(name) {
             Err(needs_approval(name, "another machine has booted as this one while it was off"))
@@ -235,7 +235,7 @@ impl State {
         };
         self.note_proof(&name, tpm, proof);
         self.tickets.void_ticket(mac);
-        self.tickets.spend_approval(&name);
+        self.spend_approval(&name);
         self.boots_mut().note_stage(&name, Stage::Enrolled);
         Ok(name)
     }

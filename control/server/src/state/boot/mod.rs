@@ -1,5 +1,6 @@
 //! Network boots: what the server sees of them, and who may enrol by one.
 
+mod approvals;
 mod enrolment;
 mod events;
 mod tickets;

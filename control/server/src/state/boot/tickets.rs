@@ -1,4 +1,4 @@
-//! Boot tickets, the boots that an admin has approved, and the machines that others have posed as.
+//! Boot tickets, and the machines that others have posed as.
 //! None of it is stored: after a restart, a machine asks for a new ticket.
 
 use std::{
@@ -12,13 +12,11 @@ use muster_proto::digest;
 /// From the end of the download to the agent's first call, on a big machine that is slow to start.
 const TICKET_SECONDS: u64 = 900;
 const MAX_TICKETS: usize = 100_000;
-const APPROVAL_SECONDS: u64 = 3600;
 /// A caller that is refused asks again every few seconds.
 const REFUSAL_PAUSE_SECONDS: u64 = 600;
 
 #[derive(Default)]
 pub struct Tickets {
-    approvals: HashMap<NodeName, Timestamp>,
     /// Until when no more is said of each kind of refusal of a machine.
     told: HashMap<(&'static str, NodeName), Timestamp>,
     /// Someone has booted as these while they were off, and would take an ordered boot's ticket.
@@ -35,16 +33,7 @@ pub(crate) struct Ticket {
 }
 
 impl Tickets {
-    pub(crate) fn approve(&mut self, name: &NodeName, now: Timestamp) {
-        self.approvals.insert(name.clone(), now.plus_seconds(APPROVAL_SECONDS));
-    }
-
-    pub(crate) fn is_approved(&self, name: &NodeName, now: Timestamp) -> bool {
-        self.approvals.get(name).is_some_and(|until| now < *until)
-    }
-
-    pub(crate) fn spend_approval(&mut self, name: &NodeName) {
-        self.approvals.remove(name);
+    pub(crate) fn end_contest(&mut self, name: &NodeName) {
         self.contested.remove(name);
     }
 
@@ -91,7 +80,6 @@ impl Tickets {
     }
 
     pub(crate) fn forget_expired(&mut self, now: Timestamp) {
-        self.approvals.retain(|_, until| now < *until);
         self.told.retain(|_, until| now < *until);
         self.tickets.retain(|_, ticket| ticket.is_fresh(now));
         self.ticket_of.retain(|_, digest| self.tickets.contains_key(digest));
