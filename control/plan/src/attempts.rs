@@ -213,10 +213,14 @@ impl Boots {
     pub fn is_ordered(&self, name: &NodeName) -> bool {
         self.attempts.get(name).is_some_and(|attempt| {
             attempt.cause != Cause::Unasked
-                && attempt.restart != Restart::Switching
                 && !attempt.has_failed
                 && attempt.stage < Stage::Enrolled
         })
+    }
+
+    /// The order has been carried out, so whoever boots as the machine now should be it.
+    pub fn expects(&self, name: &NodeName) -> bool {
+        self.is_ordered(name) && !self.is_switching(name)
     }
 
     pub fn is_switching(&self, name: &NodeName) -> bool {

@@ -237,7 +237,7 @@ impl Site {
         if machine.cannot_boot {
             return;
         }
-        if machine.lacks_tpm && !self.plan.boots.is_ordered(node) {
+        if machine.lacks_tpm && !self.plan.boots.expects(node) {
             return self.refuse_ticket(node);
         }
         machine.power = Power::Up;

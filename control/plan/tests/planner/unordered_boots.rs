@@ -48,7 +48,7 @@ fn a_stranger_cannot_have_a_machine_started_that_is_off() {
     site.go_down(&free, Power::Off);
     site.refuse_ticket(&free);
     assert_eq!(site.carry_out_orders(), 0);
-    assert!(site.plan.boots.is_found_off(&free) && !site.plan.boots.is_ordered(&free));
+    assert!(site.plan.boots.is_found_off(&free) && !site.plan.boots.expects(&free));
     site.now = site.now.plus_seconds(101);
     assert_eq!(site.carry_out_orders(), 0);
     assert!(site.plan.boots.attempts.is_empty());
@@ -90,9 +90,9 @@ fn a_boot_is_not_ordered_until_the_bmc_has_started_the_machine() {
     let (mut site, free) = (without_tpms(), name("n2"));
     site.machines.get_mut(&free).unwrap().cannot_boot = true;
     site.cycle(&free);
-    assert!(site.plan.boots.is_ordered(&free));
+    assert!(site.plan.boots.expects(&free));
     site.machines.get_mut(&free).unwrap().bmc_fails = true;
     site.now = site.now.plus_seconds(101);
     assert_eq!(site.carry_out_orders(), 0);
-    assert!(site.plan.boots.is_under_way(&free) && !site.plan.boots.is_ordered(&free));
+    assert!(site.plan.boots.is_under_way(&free) && !site.plan.boots.expects(&free));
 }

@@ -195,7 +195,7 @@ impl State {
             Ok(Proof::ApprovedBoot)
         } else if self.tickets.is_contested(name) {
             Err(needs_approval(name, "another machine has booted as this one while it was off"))
-        } else if self.plan.boots.is_ordered(name) {
+        } else if self.plan.boots.expects(name) {
             Ok(Proof::OrderedBoot)
         } else if is_automatic && self.expected_tpm(name).is_none() {
             Ok(Proof::Identifiers)
