@@ -44,6 +44,9 @@ impl Server {
         if settings.store.database.is_some() {
             hub.tell(State::expect_nodes_from_a_hung_leader);
         }
+        if attestor.knows_makers() {
+            hub.tell(|state| state.knows_tpm_makers = true);
+        }
         let listener = listen::bind(settings.listen)?;
         let address = listener.local_addr()?;
         let endpoint = settings.endpoint(address)?;

@@ -45,6 +45,8 @@ impl TokenCommand {
         let link = target.connect().await?;
         match self {
             Self::Create { ttl, uses, names, labels, project } => {
+                let is_list = |(_, value): &(_, String)| value.contains(',') && value.contains('=');
+                anyhow::ensure!(!labels.iter().any(is_list), "--label takes one label: repeat it");
                 let given = labels.len();
                 let (ttl_seconds, labels) = (ttl.as_secs(), BTreeMap::from_iter(labels));
                 anyhow::ensure!(labels.len() == given, "--label: a node has one value for a key");

@@ -208,6 +208,12 @@ fn report_import(imported: ImportedMachines) -> Result<()> {
     if !imported.ignored_columns.is_empty() {
         eprintln!("ignored columns: {}", harmless(&imported.ignored_columns.join(", ")));
     }
+    if !imported.other_tpm.is_empty() {
+        eprintln!(
+            "warning: {} showed another TPM than the sheet's, and cannot enrol again with it",
+            imported.other_tpm
+        );
+    }
     if dry_run {
         eprintln!("dry run: nothing was changed");
     } else if !imported.untrusted.is_empty() {

@@ -42,6 +42,7 @@ async fn a_bound_token_admits_and_takes_over_nothing_else() {
 
     assert_says(control.refusal("token create --project alpah"), "did you mean `alpha`");
     assert_says(control.refusal("token create --label a=1 --label a=2"), "one value");
+    assert_says(control.refusal("token create --label a=1,b=2"), "repeat it");
     assert_says(control.refusal("token create --names @all"), "@all");
 }
 

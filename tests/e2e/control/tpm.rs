@@ -144,6 +144,56 @@ fn a_declared_key_holds_from_the_first_enrolment_and_against_an_approval() {
     let _plugged = own.plug(root.path()).unwrap();
     come_and_go(&control, "own", &root);
     assert_eq!(identity(&control, "n1")["summary"], "its TPM, as declared");
+
+    fs::write(&sheet, format!("name,mac,TPM key\nn1,{mac},{}\n", other.fingerprint().unwrap()))
+        .unwrap();
+    let said = control.command("machine import --dry-run").arg(&sheet).output().unwrap().stderr;
+    assert_says(String::from_utf8_lossy(&said), "warning: n1 showed another TPM");
+}
+
+/// Starts the agent of an enrolled node, and gives the key that is then pinned.
+fn pin_after_restart(control: &ControlPlane, name: &str, root: &Root, tpm: Option<&Tpm>) -> Value {
+    let _plugged = tpm.map(|tpm| tpm.plug(root.path()).unwrap());
+    let agent = control.agent(name, root, &[]);
+    control.wait_for_connected(1);
+    drop(agent);
+    control.wait_for_connected(0);
+    identity(control, name)["tpm_key"].clone()
+}
+
+#[test]
+fn a_board_moves_to_another_node_with_an_approval() {
+    let control = ControlPlane::start();
+    let (tpm, [n1, n2]) = (chip(&control, "a"), ["n1", "n2"].map(|name| machine(&control, name)));
+    let key = tpm.fingerprint().unwrap();
+    come_and_go(&control, "n1", &n1);
+    come_and_go(&control, "n2", &n2);
+    assert_eq!(pin_after_restart(&control, "n1", &n1, Some(&tpm)), key);
+    control.muster("boot approve n2");
+    assert_eq!(pin_after_restart(&control, "n2", &n2, Some(&tpm)), key);
+    assert!(!control.muster("node show n2").contains("approved until"));
+    assert!(pin_after_restart(&control, "n1", &n1, None).is_null());
+    assert_eq!(identity(&control, "n1")["summary"], "a TPM that is now another node's");
+}
+
+#[test]
+fn where_members_are_root_a_running_node_can_lose_its_pin_but_get_none() {
+    let control = ControlPlane::start();
+    let (root, own, other) = (machine(&control, "n1"), chip(&control, "a"), chip(&control, "b"));
+    let plugged = own.plug(root.path()).unwrap();
+    let agent = join(&control, "n1", &root);
+    control.wait_for_connected(1);
+    control.apply("{ kind: Profile, name: p, head: { compute: true }, members_may: [sudo] }");
+    control.muster("cluster create c --profile p");
+    wait_for("it to be a member", || control.json("node show n1")["cluster"] == "c");
+    drop((agent, plugged));
+    control.wait_for_connected(0);
+
+    control.muster("boot approve n1");
+    for _ in 0..2 {
+        assert!(pin_after_restart(&control, "n1", &root, Some(&other)).is_null());
+    }
+    assert_says(control.muster("node show n1"), "its next boot is approved until");
 }
 
 #[test]
@@ -160,6 +210,7 @@ fn with_makers_cas_a_new_node_waits_unless_one_has_certified_its_tpm() {
     assert_eq!(control.column("node list --state pending", "name"), ["bad", "bare"]);
     assert_eq!(identity(&control, "good")["tpm_maker"], "swtpm-localca");
     control.wait_for_event("node.enrolled", "no TPM that a CA of --tpm-ca has certified");
+    assert_says(control.muster("node show bad"), "no TPM that a CA of --tpm-ca has certified");
     control.muster("node approve bad");
     wait_for("its admission", || control.json("node show bad")["state"] == "free");
 

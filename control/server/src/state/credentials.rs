@@ -135,6 +135,7 @@ impl State {
         const KEPT_AFTER_EXPIRY_SECONDS: u64 = 30 * 86_400;
         let now = clock::now();
         self.tables.tokens.retain(|_, it| now < it.expires.plus_seconds(KEPT_AFTER_EXPIRY_SECONDS));
+        self.names_of_tokens.clear();
         let credential = Credential::generate(Kind::JoinToken, &self.ca_fingerprint);
         let (hash, created_by) = (hash(&credential), by.to_owned());
         let token = JoinToken { hash, expires, uses, used: 0, revoked: false, created_by, bounds };

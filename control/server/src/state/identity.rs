@@ -2,7 +2,7 @@
 //! record by its TPM, or else by its hardware identifiers.
 
 use std::{
-    collections::{BTreeSet, HashMap, HashSet},
+    collections::{BTreeSet, HashMap},
     net::IpAddr,
 };
 
@@ -12,7 +12,7 @@ use muster_model::{
     names::NodeName,
 };
 
-use super::{State, credentials::TokenBounds, events::Event, nodes::NodeRecord, pins::Demand};
+use super::{State, nodes::NodeRecord, pins::Demand};
 use crate::{
     clock,
     error::{Error, Result},
@@ -23,21 +23,18 @@ use crate::{
 pub(super) const RECONNECT_GRACE_SECONDS: u64 = 30;
 /// Nodes leave a leader that hangs only once their ping has failed.
 const TAKEOVER_GRACE_SECONDS: u64 = 120;
-const MAX_NODES: usize = 200_000;
 const STOCK_HOSTNAMES: [&str; 5] = ["localhost", "debian", "ubuntu", "muster", "none"];
 
 #[derive(Default)]
 pub(super) struct Index {
     by_key: HashMap<String, NodeName>,
-    by_mac: HashMap<String, BTreeSet<NodeName>>,
+    pub by_mac: HashMap<String, BTreeSet<NodeName>>,
     /// Host names ignore letter case.
     by_lower_name: HashMap<String, NodeName>,
     by_tpm: HashMap<Fingerprint, NodeName>,
-    declared_by_mac: HashMap<String, NodeName>,
+    pub declared_by_mac: HashMap<String, NodeName>,
     declared_by_tpm: HashMap<Fingerprint, NodeName>,
     declared_by_lower_name: HashMap<String, NodeName>,
-    /// The hostlists of tokens that have been used, expanded.
-    names_of_tokens: HashMap<String, HashSet<String>>,
     /// The last number tried for each kind of machine.
     numbers: HashMap<String, u32>,
 }
@@ -59,6 +56,15 @@ impl Index {
         for mac in &record.identifiers.macs {
             self.by_mac.get_mut(mac).map(|names| names.remove(name));
         }
+    }
+
+    pub fn node_called(&self, name: &NodeName) -> Option<&NodeName> {
+        self.by_lower_name.get(&name.to_lowercase())
+    }
+
+    /// In the letter case of its declaration, if it has one.
+    pub fn as_declared<'a>(&'a self, name: &'a NodeName) -> &'a NodeName {
+        self.declared_by_lower_name.get(&name.to_lowercase()).unwrap_or(name)
     }
 
     /// The machine that it is declared for, and the node that it is pinned for.
@@ -152,19 +158,25 @@ impl State {
         // Its agent keeps asking, so an approval is all that it takes.
         let proof = (self.proof_of(&name, &applicant, demand, Proof::NodeKey))
             .map_err(|why| Error::Unavailable(why.to_string()))?;
-        // Its root needs no boot to ask, and would always be the first after an approval.
-        if self.inventory[&name].rooted.is_some() && proof == Proof::ApprovedBoot {
-            return Ok(name);
-        }
-        let tpm = self.credible_tpm(&name, &applicant, proof);
-        if tpm.is_some() || has_shown_tpm {
+        let is_approved = proof == Proof::ApprovedBoot;
+        // Its root needs no boot to ask, and would be the first after an approval. So it can only
+        // be rid of a pin that it cannot show, and the approval stays for a boot.
+        let is_rooted = self.inventory[&name].rooted.is_some();
+        let tpm =
+            self.credible_tpm(&name, &applicant, proof).filter(|_| !(is_rooted && is_approved));
+        let is_pinned = self.tables.nodes[&*name].pin.is_some();
+        let loses_pin = is_approved && is_pinned && (has_shown_tpm || applicant.tpm.is_some());
+        if tpm.is_some() || loses_pin {
             self.note_proof(&name, tpm, proof);
+            if is_approved && !is_rooted {
+                self.spend_approval(&name);
+            }
         }
         Ok(name)
     }
 
     /// For a caller that has `credential`, and that comes as `name`.
-    fn proof_of(
+    pub(super) fn proof_of(
         &mut self,
         name: &NodeName,
         applicant: &Applicant,
@@ -176,135 +188,6 @@ impl State {
             false if self.is_boot_approved(name) => Proof::ApprovedBoot,
             false => credential,
         })
-    }
-
-    fn admit(&mut self, applicant: Applicant, token: &str) -> Result<NodeName> {
-        let macs = &applicant.measured.identifiers.macs;
-        let declared = macs.iter().find_map(|mac| self.index.declared_by_mac.get(mac));
-        let asked = (applicant.asked_name.as_ref()).map(|name| {
-            self.index.declared_by_lower_name.get(&name.to_lowercase()).unwrap_or(name)
-        });
-        let wanted = declared.or(asked).or(self.owner_of_tpm(&applicant));
-        let known = match wanted {
-            Some(name) => self.index.by_lower_name.get(&name.to_lowercase()).cloned(),
-            None => self.recognise(&applicant),
-        };
-        let name = known.clone().or(wanted.cloned());
-        let name = name.unwrap_or_else(|| self.choose_name(&applicant.measured));
-        let bounds = self.tables.tokens[token].bounds.clone();
-        self.check_bounds(&bounds, &name)?;
-        if known.is_some() {
-            return self.take_over_by_token(name, applicant, token);
-        }
-        if self.inventory.len() >= MAX_NODES {
-            return Err(Error::Denied(format!("there are {MAX_NODES} nodes already")));
-        }
-        let is_new_name = self.expected_tpm(&name).is_none();
-        if let Some(owner) = self.owner_of_tpm(&applicant).filter(|_| is_new_name) {
-            return Err(Error::Exists(format!(
-                "this machine is {owner} by its TPM: keep that name, or `muster node remove {owner}` first"
-            )));
-        }
-        let proof = self.proof_of(&name, &applicant, Demand::Tpm, Proof::Token)?;
-        let doubt = Self::doubt_about(&applicant, proof);
-        let waits = doubt.map(|why| format!(", and waits for `muster node approve`, as {why}"));
-        let message = format!(
-            "{name} enrolled by token {token}{}: {}",
-            waits.unwrap_or_default(),
-            applicant.measured.hardware.summary()
-        );
-        let record = NodeRecord {
-            key: applicant.key,
-            project: bounds.project,
-            admitted: doubt.is_none(),
-            enrolled: clock::now(),
-            peer: Some(applicant.peer),
-            ..NodeRecord::default()
-        };
-        self.add_node(&name, record, applicant.measured);
-        self.note_proof(&name, applicant.tpm, proof);
-        self.record(Event::new("node.enrolled", message).on(&[&name]));
-        Ok(name)
-    }
-
-    fn check_bounds(&mut self, bounds: &TokenBounds, name: &NodeName) -> Result<()> {
-        let node = self.inventory.get(name);
-        let declared = self.intent.resources.machines.get(&**name);
-        let labels = node.map(|node| node.labels.clone());
-        let labels = labels.or(declared.map(|machine| machine.node_labels())).unwrap_or_default();
-        let is_named = |list: &String| {
-            let expand = || muster_hostlist::expand(list).unwrap_or_default();
-            let names = self.index.names_of_tokens.entry(list.clone());
-            names.or_insert_with(|| expand().into_iter().collect()).contains(&**name)
-        };
-        let why = if !bounds.names.iter().all(is_named) {
-            "has another name; the agent's --name sets it"
-        } else if bounds.labels.iter().any(|(key, value)| labels.get(key) != Some(value)) {
-            "is not declared with those labels"
-        } else if bounds.project.is_some() && node.is_some_and(|it| it.project != bounds.project) {
-            "is a node that is not kept for that project"
-        } else {
-            return Ok(());
-        };
-        let bounds = bounds.describe().unwrap_or_default();
-        Err(Error::Denied(format!("the join token is only for {bounds:.300}, and {name} {why}")))
-    }
-
-    fn take_over_by_token(
-        &mut self,
-        name: NodeName,
-        applicant: Applicant,
-        token: &str,
-    ) -> Result<NodeName> {
-        let proof = self.check_takeover(&name, &applicant)?;
-        let tpm = self.credible_tpm(&name, &applicant, proof);
-        self.edit_node(&name, |record| (record.key, record.booted) = (applicant.key, None));
-        self.note_proof(&name, tpm, proof);
-        self.observe(&name, applicant.measured);
-        let message = format!("{name} enrolled again with a new key, by token {token}");
-        self.record(Event::new("node.reenrolled", message).on(&[&name]));
-        Ok(name)
-    }
-
-    /// The record of this very machine. A twin that is connected from elsewhere is another one.
-    fn recognise(&self, applicant: &Applicant) -> Option<NodeName> {
-        // A MAC that many records share is a stock one.
-        const MOST_SHARING: usize = 8;
-        let own = &applicant.measured.identifiers;
-        let sharing = own.macs.iter().filter_map(|mac| self.index.by_mac.get(mac));
-        let is_it = |name: &&NodeName| {
-            let record = &self.tables.nodes[&***name];
-            record.identifiers.is_same_machine(own)
-                && (record.peer == Some(applicant.peer) || !self.sessions.contains_key(name))
-        };
-        sharing.filter(|names| names.len() <= MOST_SHARING).flatten().find(is_it).cloned()
-    }
-
-    fn check_takeover(&mut self, name: &NodeName, applicant: &Applicant) -> Result<Proof> {
-        let advice = format!("use another --name, or `muster node remove {name}` first");
-        let identifiers = &self.tables.nodes[&**name].identifiers;
-        if !identifiers.has_anything_of(&applicant.measured.identifiers)
-            && self.owner_of_tpm(applicant) != Some(name)
-        {
-            return Err(Error::Exists(format!("another machine is called {name}: {advice}")));
-        }
-        let proof = self.proof_of(name, applicant, Demand::Tpm, Proof::Token)?;
-        let record = &self.tables.nodes[&**name];
-        let addresses = [record.peer, self.inventory[name].address];
-        if proof != Proof::Tpm && !addresses.contains(&Some(applicant.peer)) {
-            let peer = applicant.peer;
-            return Err(Error::Exists(format!("{name} is known, but not at {peer}: {advice}")));
-        }
-        if self.sessions.contains_key(name) {
-            let why =
-                format!("{name} is connected with another key, and is not displaced: {advice}");
-            return Err(Error::Unavailable(why));
-        }
-        if self.is_in_reconnect_grace() && record.enrolled < self.started {
-            let why = format!("the control plane has just started, and {name} may yet reconnect");
-            return Err(Error::Unavailable(why));
-        }
-        Ok(proof)
     }
 
     /// Its host name if that is a real and free one, else `<kind>-NNNN`.

@@ -1,6 +1,7 @@
 //! All that the control plane knows. Only the [`Hub`]'s thread ever holds it.
 
 mod accept;
+mod admission;
 pub mod boot;
 pub mod credentials;
 
@@ -32,7 +33,7 @@ mod telemetry;
 mod usage;
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, HashMap, HashSet},
     sync::Arc,
 };
 
@@ -77,6 +78,10 @@ pub struct State {
     index: identity::Index,
 
     // Never stored.
+    /// The hostlists of the tokens that have been used since the last one was made, expanded.
+    names_of_tokens: HashMap<String, HashSet<String>>,
+    /// The server has --tpm-ca.
+    pub knows_tpm_makers: bool,
     pub outlook: Outlook,
     pub reports: BTreeMap<Name, Report>,
     /// From heads that the plan does not have as heads.
@@ -125,6 +130,8 @@ impl State {
             reconnect_grace_seconds: identity::RECONNECT_GRACE_SECONDS,
             inventory: Inventory::new(),
             index: identity::Index::default(),
+            names_of_tokens: HashMap::new(),
+            knows_tpm_makers: false,
             outlook: Outlook::default(),
             reports: BTreeMap::new(),
             orphan_reports: HashMap::new(),

@@ -98,12 +98,23 @@ impl State {
         applicant.tpm.clone().filter(|_| !is_doubtful)
     }
 
-    /// Records how a node that has passed [`Self::check_tpm`] was let in, and pins its TPM.
+    /// Like [`Self::set_proof`], for a known node, whose change of TPM is an event.
     pub(super) fn note_proof(&mut self, name: &NodeName, tpm: Option<Tpm>, by: Proof) {
-        let record = &self.tables.nodes[&**name];
-        let is_new_node = record.agent_version.is_empty();
+        let key = |state: &Self| Some(state.tables.nodes[&**name].pin.as_ref()?.tpm.key.clone());
+        let old = key(self);
+        self.set_proof(name, tpm, by);
+        let new = key(self);
+        if new != old {
+            let new = new.map_or("no TPM".to_owned(), |key| format!("the TPM {key}"));
+            let message = format!("{name} now has {new}; its proof was {by}");
+            self.record(Event::new("node.tpm_changed", message).on(&[name]));
+        }
+    }
+
+    /// Records how a node that has passed [`Self::check_tpm`] was let in, and pins its TPM.
+    pub(super) fn set_proof(&mut self, name: &NodeName, tpm: Option<Tpm>, by: Proof) {
         let proof = if tpm.is_some() { Proof::Tpm } else { by };
-        let old = record.pin.clone();
+        let old = self.tables.nodes[&**name].pin.clone();
         let pin = match (tpm, &old) {
             (Some(tpm), Some(old)) if old.tpm.key == tpm.key => Some(Pin { tpm, ..old.clone() }),
             (Some(tpm), _) => {
@@ -113,16 +124,7 @@ impl State {
             (None, _) if by == Proof::ApprovedBoot => None,
             (None, _) => old.clone(),
         };
-        let key_of = |pin: &Option<Pin>| pin.as_ref().map(|pin| pin.tpm.key.clone());
-        if key_of(&pin) != key_of(&old) && !is_new_node {
-            let new = key_of(&pin).map_or("no TPM".to_owned(), |key| format!("the TPM {key}"));
-            let message = format!("{name} now has {new}; its proof was {by}");
-            self.record(Event::new("node.tpm_changed", message).on(&[name]));
-        }
         self.edit_node(name, |record| (record.proof, record.pin) = (Some(proof), pin));
-        if by == Proof::ApprovedBoot {
-            self.spend_approval(name);
-        }
     }
 
     /// The board has moved to another machine.

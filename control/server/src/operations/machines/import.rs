@@ -57,6 +57,7 @@ fn store(
 ) -> Result<ImportedMachines> {
     let mut change = Change::new(state, caller);
     let (mut resources, mut new_passwords, mut untrusted) = (Vec::new(), Vec::new(), Vec::new());
+    let mut other_tpm = Vec::new();
     for Entry { mut machine, password } in sheet.entries {
         let before = state.intent.resources.machines.get(&*machine.name);
         before.into_iter().for_each(|before| keep_unlisted(&mut machine, before, &sheet.columns));
@@ -77,6 +78,10 @@ fn store(
                 change.secrets.push(NewSecret { name, value, cluster: None });
             }
         }
+        let pin = state.node_records().get(&*machine.name).and_then(|node| node.pin.as_ref());
+        if pin.zip(machine.tpm_key.as_ref()).is_some_and(|(pin, key)| pin.tpm.key != *key) {
+            other_tpm.push(machine.name.clone());
+        }
         resources.push(Resource::Machine(Arc::new(machine)));
     }
     change.named = resources.iter().map(Resource::id).collect();
@@ -92,6 +97,7 @@ fn store(
         new_passwords: fold(new_passwords),
         ignored_columns: sheet.ignored_columns,
         untrusted: fold(untrusted),
+        other_tpm: fold(other_tpm),
     })
 }
 

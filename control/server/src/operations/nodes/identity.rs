@@ -22,6 +22,9 @@ pub(super) fn describe(state: &State, name: &NodeName) -> NodeIdentity {
     if state.declared_tpm(name).is_some_and(|key| pin.is_none_or(|pin| pin.tpm.key != *key)) {
         summary += "; its next enrolment must show another, the declared `tpm_key`";
     }
+    if state.knows_tpm_makers && !record.admitted && pin.is_none_or(|pin| pin.tpm.maker.is_none()) {
+        summary += "; it has no TPM that a CA of --tpm-ca has certified";
+    }
     if let Some(until) = state.boot_approved_until(name) {
         summary += &format!("; its next boot is approved until {}", rfc3339(until));
     }

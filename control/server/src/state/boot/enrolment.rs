@@ -229,11 +229,16 @@ impl State {
         };
         let name = match owner {
             Some(name) if self.inventory.contains_key(&name) => {
-                self.take_over(name, boot, applicant)
+                self.take_over(&name, boot, applicant);
+                self.note_proof(&name, tpm, proof);
+                name
             }
-            declared => self.add_booted(declared, boot, applicant, proof)?,
+            declared => {
+                let name = self.add_booted(declared, boot, applicant, proof)?;
+                self.set_proof(&name, tpm, proof);
+                name
+            }
         };
-        self.note_proof(&name, tpm, proof);
         self.tickets.void_ticket(mac);
         self.spend_approval(&name);
         self.boots_mut().note_stage(&name, Stage::Enrolled);
@@ -264,19 +269,18 @@ impl State {
         }
     }
 
-    fn take_over(&mut self, name: NodeName, boot: Booted, applicant: Applicant) -> NodeName {
+    fn take_over(&mut self, name: &NodeName, boot: Booted, applicant: Applicant) {
         let message = format!("{name} booted {} and enrolled with a new key", boot.image);
-        if self.inventory[&name].booted.as_ref().is_none_or(|last| last.image != boot.image) {
-            self.inventory.get_mut(&name).expect("read above").is_reimaged = true;
+        if self.inventory[name].booted.as_ref().is_none_or(|last| last.image != boot.image) {
+            self.inventory.get_mut(name).expect("read above").is_reimaged = true;
         }
-        self.edit_node(&name, |record| {
+        self.edit_node(name, |record| {
             record.key = applicant.key;
             record.booted = Some(boot);
         });
-        self.observe(&name, applicant.measured);
-        self.accept_if_due(&name);
-        self.record(Event::new("node.reenrolled", message).on(&[&name]));
-        name
+        self.observe(name, applicant.measured);
+        self.accept_if_due(name);
+        self.record(Event::new("node.reenrolled", message).on(&[name]));
     }
 
     fn add_booted(
