@@ -5,12 +5,14 @@ use std::{
     fs,
     os::unix::{ffi::OsStrExt, fs::MetadataExt},
     path::{Path, PathBuf},
+    string::FromUtf8Error,
 };
 
 use anyhow::{Context, Result};
 
 use super::{
     Options, daemons,
+    host::marked_block::with_block,
     paths::Paths,
     record::{Original, Record, WrittenFile},
     steps::Blocks,
@@ -191,6 +193,9 @@ impl Machine {
         let Some(&Original { mode, uid, gid }) = original else { return files::remove(path) };
         let content = fs::read(self.copy_of(path))
             .with_context(|| format!("cannot put {} back", path.display()))?;
+        // Another step may have had its block in the file when the copy was made.
+        let content = String::from_utf8(content)
+            .map_or_else(FromUtf8Error::into_bytes, |text| with_block(&text, "").into_bytes());
         files::replace(path, &content, mode, self.managed.then_some(Owner { uid, gid })).map(drop)
     }
 }

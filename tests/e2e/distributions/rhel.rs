@@ -52,6 +52,7 @@ fn a_cluster_runs_on_rhels_layout_with_a_slurm_under_a_prefix() {
         host.run(UNDER_A_PREFIX);
     }
     let (head, node) = (lab.host("head"), lab.host("n1"));
+    node.run("mkdir /etc/slurm; echo '# of the site' >/etc/slurm/plugstack.conf");
     let before = [head, node].map(files);
     let key = lab.dir().join("key").display().to_string();
     checked(Command::new("ssh-keygen").args(["-q", "-t", "ed25519", "-N", "", "-f", &key]));
@@ -89,13 +90,36 @@ fn a_cluster_runs_on_rhels_layout_with_a_slurm_under_a_prefix() {
         ssh(node, "echo $SLURM_JOB_ID").output().unwrap().stdout.trim_ascii() == job.as_bytes()
     });
 
-    node.run("mkdir /opt/s/etc; touch /opt/s/etc/slurm.conf");
-    node.kill_agent();
-    node.start_agent_with(&with_prefix);
-    wait_for("the other config to be named", || {
-        lab.muster("cluster show c").contains("Slurm reads /opt/s/etc/slurm.conf")
+    node.run("echo '# added meanwhile' >>/etc/slurm/plugstack.conf");
+    let sshd_config = "Include /etc/ssh/sshd_config.d/*.conf\\nUsePAM yes\\n";
+    lab.apply(&format!(
+        "{PROFILE}\nfiles: [{{ path: /etc/ssh/sshd_config, content: \"{sshd_config}\" }}]"
+    ));
+    lab.muster("cluster update c");
+    wait_for("the profile's sshd_config", || {
+        node.run("cat /etc/ssh/sshd_config").starts_with("Include")
     });
+
+    let restart_until_shown = |script: &str, expected: &str| {
+        node.kill_agent();
+        node.run(script);
+        node.start_agent_with(&with_prefix);
+        wait_for(expected, || lab.muster("cluster show c").contains(expected));
+    };
+    restart_until_shown(
+        "mv /opt/s/lib/security /tmp; mkdir /opt/s/lib/security
+         mount -t ramfs filer /opt/s/lib/security; cp /tmp/security/* /opt/s/lib/security",
+        "every ssh login would hang with the share",
+    );
+    restart_until_shown(
+        "mkdir /opt/s/etc; touch /opt/s/etc/slurm.conf; umount /opt/s/lib/security
+         cp /tmp/security/* /opt/s/lib/security",
+        "Slurm reads /opt/s/etc/slurm.conf",
+    );
+    restart_until_shown("sed -i /^slurm:/d /etc/passwd", "is the site's directory down?");
+    assert!(!node.try_run("id slurm").status.success());
 
     lab.muster("cluster delete c --yes --force --wait --timeout 2m");
     wait_for("the release", || [head, node].map(files) == before);
+    assert_eq!(node.run("cat /etc/slurm/plugstack.conf"), "# of the site\n# added meanwhile");
 }

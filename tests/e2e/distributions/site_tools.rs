@@ -40,25 +40,31 @@ fn delete_cluster(lab: &Lab) {
 fn members_reach_each_other_through_firewalld() {
     let mut lab = Lab::start(Slurm::V24_11);
     add_host(&mut lab, "head", &Machine::head(), ROCKY);
-    lab.add_all("n[1-2]", &Machine::cpu_node());
+    lab.add_all("n[1-3]", &Machine::cpu_node());
     let head = lab.host("head");
     start(head, "firewalld --nofork --nopid", "firewall-cmd --state");
     let of_site = lab.host("n2").address;
     head.run(&format!("firewall-cmd --zone=trusted --add-source={of_site}"));
+    let by_subnet = format!("{}/32", lab.host("n3").address);
+    head.run(&format!("firewall-cmd --zone=trusted --add-source={by_subnet}"));
     head.start_agent();
     let profile =
-        "kind: Profile\nname: p\nhead: { sku: small }\npools: { cpu: { sku: cpu, count: 2 } }";
+        "kind: Profile\nname: p\nhead: { sku: small }\npools: { cpu: { sku: cpu, count: 3 } }";
     lab.apply(&format!("{SKUS}---\n{profile}\n---\n{CLUSTER}"));
     lab.wait_for_state("c", "ready");
 
-    assert_eq!(head.run("timeout 120 srun -N2 hostname | sort"), "n1\nn2");
+    assert_eq!(head.run("timeout 120 srun -N3 hostname | sort"), "n1\nn2\nn3");
     let port = (head.address, 6817);
     assert!(std::net::TcpStream::connect(port).is_err(), "this machine is no member");
     let sources =
         |option| head.run(&format!("firewall-cmd {option} --zone=trusted --list-sources"));
-    assert_says(sources("--permanent"), &lab.host("n1").address.to_string());
+    assert!(sources("--permanent").contains(&lab.host("n1").address.to_string()));
+    assert!(!sources("--permanent").contains(&lab.host("n3").address.to_string()));
     delete_cluster(&lab);
-    assert_eq!([sources(""), sources("--permanent")], [of_site.to_string(), String::new()]);
+    assert_eq!(
+        [sources(""), sources("--permanent")],
+        [format!("{of_site} {by_subnet}"), String::new()]
+    );
 }
 
 /// `idle` waits for a DHCP server that there is not.

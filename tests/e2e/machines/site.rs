@@ -113,9 +113,11 @@ impl Drop for Disk {
     }
 }
 
-/// Stands in for a device that is slow, and then turns out to have no command for erasing.
+/// Stands in for a device that is slow, and then turns out to have no command for erasing. Like
+/// RHEL 8's, the program knows no `--force`.
 const SLOW_DEVICE: &str = "cat >/usr/local/sbin/blkdiscard <<'END'
 #!/bin/sh
+case $1 in --help) exit ;; --force) touch /tmp/forced ;; esac
 while [ -e /tmp/slow ]; do sleep 0.1; done
 exit 1
 END
@@ -162,7 +164,7 @@ fn a_wipe_erases_every_byte_and_one_cut_short_leaves_no_blank_disk() {
     disk.wait_to_hold(&lab, "partly erased");
 
     begin_and_hang_up();
-    host.run("rm /tmp/slow");
+    host.run("rm /tmp/slow; test ! -e /tmp/forced");
     disk.wait_to_hold(&lab, "blank");
     assert!(is_erased());
     wait_for("each erasure's event", || lab.muster("events").matches("is erased").count() == 3);

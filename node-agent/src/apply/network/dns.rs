@@ -1,7 +1,7 @@
 //! The tenant network's name servers: through systemd-resolved, or where that does not run, as on
 //! RHEL, through NetworkManager.
 
-use std::path::Path;
+use std::{fs, path::Path};
 
 use anyhow::Result;
 
@@ -18,8 +18,13 @@ pub fn set(device: &str, servers: &[String]) -> Result<()> {
         return run(&["resolvectl", "domain", device, "~."]).map(drop);
     }
     let text = format!("{HEADER}[global-dns-domain-*]\nservers={}\n", servers.join(","));
-    files::replace(Path::new(DROP_IN), text.as_bytes(), 0o644, None)?;
-    run(&RELOAD).map(drop)
+    let is_changed = files::replace(Path::new(DROP_IN), text.as_bytes(), 0o644, None)?;
+    let in_use = fs::read_to_string("/etc/resolv.conf").unwrap_or_default();
+    let is_in_use = |server: &String| in_use.split_whitespace().any(|word| word == server);
+    if is_changed || !servers.iter().all(is_in_use) {
+        run(&RELOAD)?;
+    }
+    Ok(())
 }
 
 pub fn withdraw(device: &str) -> Result<()> {

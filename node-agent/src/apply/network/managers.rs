@@ -5,6 +5,7 @@ use std::{collections::BTreeMap, fs, path::PathBuf, time::Duration};
 
 use anyhow::{Result, ensure};
 use nix::net::if_::if_nametoindex;
+use serde::{Deserialize, Serialize};
 
 use super::{Interface, find, interfaces};
 use crate::{
@@ -17,21 +18,31 @@ const PATIENCE: Duration = Duration::from_secs(30);
 /// NetworkManager's number for that state of a device.
 const UNMANAGED: &str = "10 ";
 
-/// Whether Muster took each interface. That is decided once: early in a later boot, the one that
-/// leads to the control plane may look idle too.
-type Taken = BTreeMap<String, bool>;
+/// By interface.
+type Taken = BTreeMap<String, Claim>;
+
+#[derive(Serialize, Deserialize)]
+struct Claim {
+    /// Decided once: early in a later boot, the one that leads to the control plane may look idle too.
+    is_taken: bool,
+    from_network_manager: bool,
+}
 
 pub fn take(machine: &Machine, record: &str, names: &[String]) -> Result<()> {
     let (interfaces, mut taken) = (interfaces()?, recorded(machine, record));
     for interface in names.iter().filter_map(|name| find(&interfaces, name)) {
         let name = &interface.ifname;
         let (by_network_manager, by_netplan) = (network_manager_has(name), netplan_has(name));
-        let is_free = || is_idle(interface, &interfaces);
-        if !(by_network_manager || by_netplan)
-            || !*taken.entry(name.clone()).or_insert_with(is_free)
-        {
+        if !(by_network_manager || by_netplan) {
             continue;
         }
+        let first =
+            Claim { is_taken: is_idle(interface, &interfaces), from_network_manager: false };
+        let claim = taken.entry(name.clone()).or_insert(first);
+        if !claim.is_taken {
+            continue;
+        }
+        claim.from_network_manager |= by_network_manager;
         save(machine, record, &taken)?;
         if by_network_manager {
             run(&["nmcli", "device", "set", name, "managed", "no"])?;
@@ -48,9 +59,11 @@ pub fn take(machine: &Machine, record: &str, names: &[String]) -> Result<()> {
 }
 
 pub fn give_back(machine: &Machine, record: &str) -> Result<()> {
-    for (name, _) in recorded(machine, record).iter().filter(|(_, is_taken)| **is_taken) {
+    for (name, claim) in &recorded(machine, record) {
         // Either fails where that daemon does not run, and the first for an interface that is gone.
-        run(&["nmcli", "device", "set", name, "managed", "yes"]).ok();
+        if claim.from_network_manager {
+            run(&["nmcli", "device", "set", name, "managed", "yes"]).ok();
+        }
         if networkd_file(name).exists() {
             files::remove(&networkd_file(name))?;
             run(&["networkctl", "reload"]).ok();
