@@ -131,7 +131,16 @@ fn mistakes_in_a_network_are_named() {
         ("address: 10.0.7.62.73/24, dhcp: proxy", "address"),
         ("address: 10.9.0.0/24, dhcp: proxy", "the server's own address"),
         ("address: 10.9.0.1/24", "range"),
-        ("address: 10.9.0.1/24, range: [10.9.0.9, 10.9.1.9]", "inside 10.9.0.0/24"),
+        ("address: 10.9.0.1", "and a prefix length"),
+        ("address: 10.9.0.1/24, range: [10.9.0.9, 10.9.0.8]", "the lower address first"),
+        (
+            "address: 10.9.0.1/24, dhcp: proxy, relayed: [{ subnet: 10.9.1.0/24, gateway: 10.9.1.1 }]",
+            "relayed[0].range and gateway: with `dhcp: proxy`",
+        ),
+        (
+            "address: 10.9.0.1/24, range: [10.9.0.9, 10.9.1.9]",
+            "range: 10.9.1.9 is not a host of 10.9.0.0/24",
+        ),
     ] {
         assert_says(refused(&mut site.applying(network("a", keys))), expected);
     }
@@ -139,7 +148,10 @@ fn mistakes_in_a_network_are_named() {
     for (keys, expected) in [
         (format!("subnet: 10.9.1.0/24, {range}"), "relayed[0].gateway: give"),
         (format!("subnet: 10.9.1.0/24, {gateway}"), "relayed[0].range: give"),
-        (format!("subnet: 10.9.2.0/24, {range}, {gateway}"), "inside 10.9.2.0/24"),
+        (
+            format!("subnet: 10.9.2.0/24, {range}, {gateway}"),
+            "10.9.1.9 is not a host of 10.9.2.0/24",
+        ),
         (format!("subnet: 10.9.0.0/16, {range}, {gateway}"), "overlaps 10.9.0.0/24"),
         (format!("subnet: 10.9.1.0/24, {range}, gateway: 10.9.1.50"), "holds the gateway"),
         (
@@ -154,4 +166,5 @@ fn mistakes_in_a_network_are_named() {
     site.apply(&network("a", elsewhere));
     assert_says(refused(&mut site.applying(network("b", elsewhere))), "only one");
     wait_for("the problem to show", || site.refusal("boot status").contains("10.8.0.1"));
+    assert_says(site.doctor("provisioning network"), "with the address 10.8.0.1/24");
 }

@@ -38,6 +38,13 @@ fn declare(site: &Site, name: &str, address: &str) {
 fn machines_boot_from_their_racks_subnets_and_none_is_answered_on_the_servers_own() {
     let mut site = site_with(&format!("reenrollment: automatic, {RACKS}"));
     assert_says(site.doctor("relayed subnets"), "problem: no route to 10.9.2.0/24");
+    for (route, expected) in
+        [("10.9.2.0/25 via 10.9.0.253", "no route to"), ("10.9.2.0/24 dev boot", "the route to")]
+    {
+        guests::ip(&format!("route add {route}")).unwrap();
+        assert_says(site.doctor("relayed subnets"), &format!("{expected} 10.9.2.0/24"));
+        guests::ip(&format!("route delete {route}")).unwrap();
+    }
     let racks = [1, 2].map(|number| site.rack(number, None));
     assert_says(site.doctor("relayed subnets"), "ok: 10.9.2.0/24 is routed through boot");
     site.apply(&format!("{{ kind: Machine, name: a, macs: ['{}'] }}", mac_of("a")));

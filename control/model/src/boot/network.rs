@@ -13,6 +13,7 @@ use crate::{
 };
 
 const NO_RANGE: &str = "range: give the first and last address to lease";
+const NOT_FOR_A_PROXY: &str = "with `dhcp: proxy`, set these in the site's DHCP server";
 
 /// The subnet that machines boot from, one that clusters run on, or their RoCE rails.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -56,6 +57,7 @@ pub struct Provisioning {
     pub interface: String,
     /// The server's address on that interface, with the prefix length: `10.0.0.1/24`.
     #[schemars(with = "String")]
+    #[serde(deserialize_with = "subnet::with_prefix")]
     pub address: Ipv4Net,
     #[serde(default)]
     pub dhcp: Dhcp,
@@ -98,6 +100,7 @@ pub struct Provisioning {
 pub struct BootSubnet {
     /// Such as `10.1.0.0/24`. The relay has an address in it.
     #[schemars(with = "String")]
+    #[serde(deserialize_with = "subnet::with_prefix")]
     pub subnet: Ipv4Net,
     /// The first and last address to lease.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -161,27 +164,14 @@ impl Provisioning {
                 .map_err(|why| format!("relayed[{at}].{why}"))?;
         }
         if self.dhcp == Dhcp::Proxy {
-            let leases = self.subnets().any(|own| own.range.is_some() || own.gateway.is_some());
-            if leases || !self.dns.is_empty() || !self.ntp.is_empty() {
-                return Err("range, gateway, dns and ntp: with `dhcp: proxy`, set these in the \
-                            site's DHCP server"
-                    .into());
+            let has_servers = !self.dns.is_empty() || !self.ntp.is_empty();
+            if self.range.is_some() || self.gateway.is_some() || has_servers {
+                return Err(format!("range, gateway, dns and ntp: {NOT_FOR_A_PROXY}"));
             }
-            return Ok(());
+        } else if self.range.is_none() && self.relayed.is_empty() {
+            return Err(NO_RANGE.into());
         }
-        let own = self.address.trunc();
-        match (self.range, self.gateway) {
-            (None, _) if self.relayed.is_empty() => Err(NO_RANGE.into()),
-            (Some([first, last]), _)
-                if !subnet::holds(own, first) || !subnet::holds(own, last) || first > last =>
-            {
-                Err(format!("range: {first} to {last} is not a rising range inside {own}"))
-            }
-            (_, Some(gateway)) if !subnet::holds(own, gateway) => {
-                Err(format!("gateway: {gateway} is outside {own}"))
-            }
-            _ => Ok(()),
-        }
+        subnet::check_hosts(self.address.trunc(), self.range, self.gateway)
     }
 
     pub fn own_subnet(&self) -> BootSubnet {
@@ -210,6 +200,8 @@ impl BootSubnet {
             return Err(format!("subnet: {} overlaps {}", self.subnet, other.subnet));
         }
         match (dhcp, self.range, self.gateway) {
+            (Dhcp::Proxy, None, None) => Ok(()),
+            (Dhcp::Proxy, ..) => Err(format!("range and gateway: {NOT_FOR_A_PROXY}")),
             (Dhcp::Server, None, _) => Err(NO_RANGE.into()),
             (Dhcp::Server, _, None) => {
                 Err("gateway: give the router through which machines reach the server".into())

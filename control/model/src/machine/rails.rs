@@ -30,6 +30,7 @@ pub struct Rail {
     pub interface: InterfaceName,
     /// Such as `10.30.0.0/20`. Rails may share one.
     #[schemars(with = "String")]
+    #[serde(deserialize_with = "subnet::with_prefix")]
     pub subnet: Ipv4Net,
     /// The first and last address to give out. Without it, the whole subnet.
     #[serde(default, skip_serializing_if = "Option::is_none")]

@@ -21,6 +21,7 @@ pub struct Tenant {
     pub vpc: Option<String>,
     /// Such as `10.20.0.0/16`.
     #[schemars(with = "String")]
+    #[serde(deserialize_with = "subnet::with_prefix")]
     pub subnet: Ipv4Net,
     /// The first and last address to give out. Without it, the whole subnet.
     #[serde(default, skip_serializing_if = "Option::is_none")]

@@ -1,13 +1,17 @@
 //! Checks what machines boot from, where there is a provisioning network.
 
 use std::{
-    fs,
-    net::{Ipv4Addr, UdpSocket},
+    cmp::Reverse,
+    fs, io,
+    net::{IpAddr, Ipv4Addr, UdpSocket},
     path::Path,
 };
 
 use anyhow::{Context, Result, ensure};
-use muster_model::{boot::Provisioning, resources::Resource};
+use muster_model::{
+    boot::{BootSubnet, Provisioning},
+    resources::Resource,
+};
 use nix::ifaddrs::getifaddrs;
 
 use super::{Finding, ok, problem, warning};
@@ -98,26 +102,36 @@ fn missing_address(Provisioning { interface, address, .. }: &Provisioning) -> Op
     (!has_it).then(|| warning("provisioning network", found, mend))
 }
 
-/// Connecting a UDP socket looks up the route, and sends nothing.
 fn routes(network: &Provisioning) -> impl Iterator<Item = Finding> {
     const CHECK: &str = "relayed subnets";
     let Provisioning { interface, address, .. } = network;
-    network.relayed.iter().map(move |relayed| {
-        let subnet = relayed.subnet;
-        let source = UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0)).and_then(|socket| {
-            socket.connect((subnet.hosts().next().unwrap_or(subnet.addr()), 67))?;
-            socket.local_addr()
-        });
-        let mend = format!("ip route add {subnet} via ROUTER dev {interface}");
-        match source.map(|source| source.ip()) {
-            Ok(source) if source == address.addr() => {
-                ok(CHECK, format!("{subnet} is routed through {interface}"))
-            }
-            Ok(source) => {
-                let found = format!("{subnet} is reached from {source}, not {}", address.addr());
-                warning(CHECK, found, mend)
-            }
-            Err(why) => problem(CHECK, format!("no route to {subnet}: {why}"), mend),
+    network.relayed.iter().map(move |&BootSubnet { subnet, .. }| {
+        let mend = format!("ip route replace {subnet} via ROUTER dev {interface}");
+        for host in [subnet.hosts().next(), subnet.hosts().next_back()].into_iter().flatten() {
+            let found = match source_for(host) {
+                Err(why) => return problem(CHECK, format!("no route to {subnet}: {why}"), mend),
+                Ok(source) if source != address.addr() => {
+                    format!("{subnet} is reached from {source}, not {}", address.addr())
+                }
+                Ok(_) if is_on_link(host) => format!("the route to {subnet} names no router"),
+                Ok(_) => continue,
+            };
+            return warning(CHECK, found, mend);
         }
+        ok(CHECK, format!("{subnet} is routed through {interface}"))
     })
+}
+
+/// Connecting a UDP socket looks up the route, and sends nothing.
+fn source_for(host: Ipv4Addr) -> io::Result<IpAddr> {
+    let socket = UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0))?;
+    socket.connect((host, 67))?;
+    Ok(socket.local_addr()?.ip())
+}
+
+fn is_on_link(host: Ipv4Addr) -> bool {
+    let routes = procfs::net::route().unwrap_or_default().into_iter();
+    let matching = routes.filter(|route| host & route.mask == route.destination);
+    let best = matching.max_by_key(|route| (route.mask, Reverse(route.metrics)));
+    best.is_some_and(|route| route.gateway.is_unspecified())
 }
