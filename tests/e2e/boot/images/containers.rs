@@ -152,6 +152,7 @@ fn all_that_an_image_lacks_is_said_at_once_in_its_distributions_words() {
     let root = work.root();
     work.sh("cd root; rm -r boot usr/sbin/nft usr/sbin/munged usr/sbin/ip usr/lib/systemd/system");
     write(&root, "etc/shadow", "ada:$6$salt$hash:1::::::\n");
+    write(&root, "etc/sssd/conf.d/site.conf", "[domain/site]\nldap_default_authtok = x\n");
     write(&work.path(""), "versions", "GLIBC_2.17 { global: old; };");
     let script = format!("-Wl,--version-script={}", work.path("versions").display());
     write_program(&root, "usr/lib64/libc.so.6", "int old;", &["-shared", "-nostdlib", &script]);
@@ -172,6 +173,7 @@ fn all_that_an_image_lacks_is_said_at_once_in_its_distributions_words() {
         for lack in [packages, "no nft", "no x86-64 kernel", "no slurmd", "glibc 2.17", "for ada"] {
             assert_says(&error, lack);
         }
+        assert_says(&error, "/etc/sssd/conf.d/site.conf holds a bind password");
     }
     assert_eq!(work.sh("ls -A images"), "");
 }
@@ -195,6 +197,21 @@ fn of_several_kernels_and_slurms_the_admin_names_one() {
     assert_says(&screen, "==> Compressing the root filesystem");
     assert_says(&screen, "100%");
     assert_eq!(work.sh("cat name"), "site:1");
+}
+
+#[test]
+fn an_image_may_leave_slurm_to_a_shared_folder_and_hears_that_networkd_needs_a_resolver() {
+    let work = Work::new();
+    write(&work.root(), "usr/sbin/NetworkManager", "");
+    work.pack();
+    work.sh("umoci new --image layout:other");
+    let slurm = "--slurm-prefix /apps/slurm --slurm-version 24.11.5";
+    assert_says(refused(&mut work.import(&format!("--from layout {slurm}"))), "as oci:PATH:TAG");
+    let said = work.imports(&format!("--from oci:layout:node {slurm}"));
+    assert_says(&said, "name servers from DHCP (install systemd-resolved)");
+    let unit = "usr/lib/systemd/system/muster-agent.service.d/slurm.conf";
+    let unit = checked(unsquashfs(&work.image(), "muster", "-cat").arg(unit));
+    assert_says(unit, "--slurm-prefix=/apps/slurm");
 }
 
 #[test]

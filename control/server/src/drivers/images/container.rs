@@ -95,6 +95,8 @@ impl Container {
                 let advice = format!("cannot read {}", path.display());
                 let staged = scratch.join("source");
                 stage(path, &staged).context(advice.clone())?;
+                let advice =
+                    format!("{advice}; of several images, name one as {transport}:PATH:TAG");
                 (format!("{transport}:{}", staged.display()), advice)
             }
         };

@@ -78,12 +78,14 @@ pub const EXPECTED: &[Need] = &[
         &["usr/lib/systemd/systemd-timesyncd", "usr/sbin/chronyd", "usr/sbin/ntpd"],
         ["systemd-timesyncd", "systemd-timesyncd", "chrony"],
     ),
-    need(
-        "resolver that takes name servers from DHCP",
-        &["usr/lib/systemd/systemd-resolved", NETWORK_MANAGER],
-        ["systemd-resolved"; 3],
-    ),
 ];
+
+/// NetworkManager needs none, but brings up the boot port only where there is no systemd-networkd.
+pub const RESOLVER_OF_NETWORKD: Need = need(
+    "resolver that takes name servers from DHCP",
+    &["usr/lib/systemd/systemd-resolved"],
+    ["systemd-resolved"; 3],
+);
 
 const fn need(
     what: &'static str,

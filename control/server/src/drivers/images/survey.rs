@@ -11,7 +11,7 @@ use serde::Serialize;
 
 use super::{
     KernelArg, Origin, Target,
-    distribution::{self, EXPECTED, Family, Packages, REQUIRED},
+    distribution::{self, EXPECTED, Family, NETWORKD, Packages, REQUIRED, RESOLVER_OF_NETWORKD},
     glibc, gpu_driver,
     kernel::Kernel,
     slurm,
@@ -167,7 +167,8 @@ impl Findings {
     }
 
     fn warn(&self, tree: &Tree, kernel: Option<&Kernel>) {
-        for need in EXPECTED.iter().filter(|need| !need.is_met_by(tree)) {
+        let resolver = tree.has(NETWORKD).then_some(&RESOLVER_OF_NETWORKD);
+        for need in EXPECTED.iter().chain(resolver).filter(|need| !need.is_met_by(tree)) {
             eprintln!("warning: it has no {}", self.with_packages(need.what, need.packages));
         }
         if tree.has("etc/systemd/system/multi-user.target.wants/firewalld.service") {
