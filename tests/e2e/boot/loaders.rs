@@ -13,12 +13,14 @@ const BIOS: u16 = 0;
 const UEFI_PXE: u16 = 7;
 const UEFI_HTTP: u16 = 16;
 const SHIM: &str = "usr/lib/shim/shimx64.efi.signed";
+const MOK_MANAGER: &str = "usr/lib/shim/mmx64.efi.signed";
 const GRUB: &str = "usr/lib/grub/x86_64-efi-signed/grubnetx64.efi.signed";
 
 /// Replaces the link to the lab's loaders with copies, each passed through `change`.
 fn copy_loaders(site: &Site, change: impl Fn(Vec<u8>) -> Vec<u8>) {
     let folder = site.state_dir().join("loaders");
-    let contents = [SHIM, GRUB].map(|file| (file, fs::read(folder.join(file)).unwrap()));
+    let contents =
+        [SHIM, MOK_MANAGER, GRUB].map(|file| (file, fs::read(folder.join(file)).unwrap()));
     fs::remove_dir_all(&folder).unwrap();
     for (file, content) in contents {
         fs::create_dir_all(folder.join(Path::new(file).parent().unwrap())).unwrap();
@@ -32,7 +34,7 @@ fn uefi_gets_shim_while_it_is_there_and_else_ipxe() {
     let machine = StandIn::on(&site, "a");
     let offers = || [BIOS, UEFI_PXE, UEFI_HTTP].map(|firmware| machine.boot_file(firmware));
     assert_eq!(offers(), ["undionly.kpxe", "shimx64.efi", &format!("{HTTP}/loaders/shimx64.efi")]);
-    for file in ["undionly.kpxe", "shimx64.efi", "grubx64.efi", "grub/grub.cfg"] {
+    for file in ["undionly.kpxe", "shimx64.efi", "mmx64.efi", "grubx64.efi", "grub/grub.cfg"] {
         machine.run(&format!("curl -sf --noproxy * -o /dev/null tftp://10.9.0.1/{file}"));
     }
     let head = machine.run(&format!("curl -sfI --noproxy * {HTTP}/loaders/shimx64.efi"));

@@ -9,6 +9,7 @@ mod images;
 mod in_jobs;
 mod loaders;
 mod network;
+mod patience;
 mod rdma;
 mod relays;
 mod retries;

@@ -1,12 +1,6 @@
 //! Two machines with TPMs and Secure Boot on, each behind a relay. `make test-trusted` runs this.
 
-use std::{
-    fs,
-    path::Path,
-    process::Command,
-    thread,
-    time::{Duration, Instant},
-};
+use std::{fs, path::Path, process::Command, slice, thread};
 
 use muster_lab::{
     binaries,
@@ -15,9 +9,12 @@ use muster_lab::{
 };
 use tempfile::TempDir;
 
-use crate::site::Site;
+use crate::{
+    patience::until,
+    site::{BRIDGE, Site},
+    stand_in::StandIn,
+};
 
-const PATIENCE: Duration = Duration::from_secs(1200);
 const RECIPE: &str = "{ name: base, kernel_args: [systemd.journald.forward_to_console=1] }";
 const RACKS: &str = "relayed: [\
     { subnet: 10.9.1.0/24, range: [10.9.1.10, 10.9.1.99], gateway: 10.9.1.1 }, \
@@ -67,9 +64,45 @@ fn a_proxy_behind_a_relay_starts_machines_with_secure_boot_on_and_off() {
         let spec = GuestSpec { name, firmware, memory_mib: 512, ports, boot_port: 0, disks: &[] };
         let guest = Guest::new(site.dir(), &spec).unwrap();
         guest.power_on().unwrap();
-        until("the machine's script", || guest.console().contains("Muster: booting base:1"));
+        until("the machine's script", slice::from_ref(&guest), || {
+            guest.console().contains("Muster: booting base:1")
+        });
         assert_eq!(guest.console().contains("iPXE"), has_ipxe, "{}", guest.console());
     }
+}
+
+fn secure_guest(site: &Site, mac: &str) -> [Guest; 1] {
+    let (firmware, ports) = (Firmware::SecurePxe, &[(BRIDGE, mac)]);
+    let spec = GuestSpec { name: "n1", firmware, memory_mib: 512, ports, boot_port: 0, disks: &[] };
+    let guest = Guest::new(site.dir(), &spec).unwrap();
+    guest.power_on().unwrap();
+    [guest]
+}
+
+#[test]
+fn grub_says_why_it_is_refused_and_asks_until_the_boot_is_approved() {
+    let site = Site::start("");
+    let mac = "52:54:00:00:00:01";
+    site.apply(&format!("{{ kind: Machine, name: n1, macs: ['{mac}'] }}"));
+    let guest = secure_guest(&site, mac);
+    until("the refusal", &guest, || guest[0].console().contains("Muster did not order this boot"));
+    site.muster("boot approve n1");
+    until("its script", &guest, || guest[0].console().contains("Muster: booting base:1"));
+}
+
+#[test]
+fn firmware_goes_on_to_its_next_device_for_a_node_that_joined_by_token() {
+    let site = Site::start("");
+    let machine = StandIn::on(&site, "a");
+    let (mac, agent) = (machine.mac.clone(), machine.agent(&site.muster("token create")));
+    site.wait_for_dnsmasq(&mac, true);
+    drop((agent, machine));
+    let guest = secure_guest(&site, &mac);
+    until("the next device", &guest, || {
+        let console = guest[0].console();
+        console.split_once("Access Denied").is_some_and(|(_, rest)| rest.contains("Boot"))
+    });
+    assert!(!guest[0].console().contains("GRUB"), "{}", guest[0].console());
 }
 
 fn they_boot_with_secure_boot_on_and_run_a_job(racks: &Racks) {
@@ -77,7 +110,9 @@ fn they_boot_with_secure_boot_on_and_run_a_job(racks: &Racks) {
     assert_says(site.doctor("boot files"), "ok: base:1 is whole, and Debian signed its kernel");
     NAMES.iter().for_each(|name| drop(site.muster(&format!("boot approve {name}"))));
     racks.power_on();
-    until("both to enrol", || site.column("node list", "connected") == ["true", "true"]);
+    until("both to enrol", &racks.guests, || {
+        site.column("node list", "connected") == ["true", "true"]
+    });
     site.muster("cluster create wice --profile metal");
     racks.run_a_job();
 
@@ -98,7 +133,7 @@ fn they_return_after_a_power_cut_with_no_admin(racks: &Racks) {
     racks.cut_power();
     // Their old sessions stand for up to a minute, and GRUB has to ask again until they end.
     racks.power_on();
-    until("both to enrol again", || racks.site.events("node.reenrolled").len() == 2);
+    until("both to enrol again", &racks.guests, || racks.site.events("node.reenrolled").len() == 2);
     racks.run_a_job();
     assert_eq!(racks.site.events("boot.impostor").len(), 0);
 }
@@ -111,7 +146,7 @@ fn their_doubles_get_no_secret(racks: &mut Racks) {
     racks.power_on();
     let site = &racks.site;
     for name in NAMES {
-        until(&format!("the double of {name} to be refused"), || {
+        until(&format!("the double of {name} to be refused"), &racks.guests, || {
             let mut events = site.events("boot.impostor").into_iter();
             events.any(|event| event["message"].to_string().contains(name))
         });
@@ -172,19 +207,11 @@ impl Racks {
 
     fn run_a_job(&self) {
         let site = &self.site;
-        until("the cluster to be ready", || site.json("cluster show wice")["state"] == "ready");
+        until("the cluster to be ready", &self.guests, || {
+            site.json("cluster show wice")["state"] == "ready"
+        });
         assert_eq!(site.muster("cluster exec wice -- srun hostname"), "worker");
     }
-}
-
-#[track_caller]
-fn until(what: &str, condition: impl Fn() -> bool) {
-    let start = Instant::now();
-    while !condition() {
-        assert!(start.elapsed() < PATIENCE, "gave up waiting for {what}");
-        thread::sleep(Duration::from_secs(2));
-    }
-    eprintln!("{what} took {:.0?}", start.elapsed());
 }
 
 impl Drop for Racks {
@@ -192,10 +219,6 @@ impl Drop for Racks {
         if thread::panicking() {
             for words in ["boot status", "cluster show wice", "events"] {
                 eprintln!("{}", String::from_utf8_lossy(&self.site.try_muster(words).stdout));
-            }
-            for console in self.guests.iter().map(Guest::console) {
-                let lines: Vec<_> = console.lines().collect();
-                eprintln!("--- console\n{}", lines[lines.len().saturating_sub(30)..].join("\n"));
             }
         }
     }

@@ -40,7 +40,7 @@ use tower::ServiceExt;
 use super::{
     boot_scripts,
     images::{Image, Part, Store},
-    loaders::{GRUB, GRUB_CONFIG, IPXE_UEFI, SHIM},
+    loaders::{GRUB, GRUB_CONFIG, IPXE_UEFI, MOK_MANAGER, SHIM},
     node_initrd,
 };
 use crate::listen;
@@ -144,7 +144,9 @@ async fn loader(
 ) -> Result<Response, Refusal> {
     let missing = || (StatusCode::NOT_FOUND, "no such loader; see `muster doctor`\n".to_owned());
     // Shim doubles the slash.
-    let file = [SHIM, GRUB, IPXE_UEFI].into_iter().find(|name| *name == file.trim_matches('/'));
+    let file = [SHIM, GRUB, MOK_MANAGER, IPXE_UEFI]
+        .into_iter()
+        .find(|name| *name == file.trim_matches('/'));
     let file = File::open(service.loaders.join(file.ok_or_else(missing)?));
     let (size, body) = send(file.map_err(|_| missing())?, None)?;
     Ok(([(header::CONTENT_TYPE, "application/efi")], [(header::CONTENT_LENGTH, size)], body)

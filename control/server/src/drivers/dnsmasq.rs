@@ -62,6 +62,12 @@ impl Dnsmasq {
         SocketAddrV4::new(self.network.address.addr(), self.network.http_port)
     }
 
+    pub fn only_adds_disks_to(&self, old: &Self) -> bool {
+        let Self { folder, network, fixed, with_own_disk, loaders } = self;
+        (folder, network, fixed, loaders) == (&old.folder, &old.network, &old.fixed, &old.loaders)
+            && with_own_disk.is_superset(&old.with_own_disk)
+    }
+
     /// Runs dnsmasq until it fails, and kills it when dropped. `held` has the addresses of nodes
     /// that have booted, and `asked` hears of each port that asks for one.
     pub async fn run(&self, held: &Held, mut asked: impl FnMut(Mac, Answer)) -> Result<()> {

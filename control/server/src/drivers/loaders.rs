@@ -2,6 +2,7 @@
 //! read: iPXE, and for Secure Boot, Debian's signed shim and GRUB.
 
 use std::{
+    collections::BTreeMap,
     fs::{self, Permissions},
     net::SocketAddrV4,
     os::unix::fs::{PermissionsExt, symlink},
@@ -20,9 +21,16 @@ pub const SHIM: &str = "shimx64.efi";
 /// The name that shim asks for, and the one that GRUB does.
 pub const GRUB: &str = "grubx64.efi";
 pub const GRUB_CONFIG: &str = "grub/grub.cfg";
+/// Shim starts it when a key waits to be enrolled, and without it turns the machine off.
+pub const MOK_MANAGER: &str = "mmx64.efi";
 
-const PACKAGED_SHIM: &str = "usr/lib/shim/shimx64.efi.signed";
 const PACKAGED_GRUB: &str = "usr/lib/grub/x86_64-efi-signed/grubnetx64.efi.signed";
+/// Each signed program's name for firmware, and its place in Debian's packages.
+const SIGNED: [(&str, &str); 3] = [
+    (SHIM, "usr/lib/shim/shimx64.efi.signed"),
+    (GRUB, PACKAGED_GRUB),
+    (MOK_MANAGER, "usr/lib/shim/mmx64.efi.signed"),
+];
 const DEBIAN_CA: &str = "Debian Secure Boot CA";
 /// Debian's signed 2.06 has no HTTP, and loads no initrd of 1 GiB.
 const OLDEST_GRUB: (u32, u32) = (2, 12);
@@ -34,12 +42,11 @@ pub struct Loaders {
     /// Where the site unpacks Debian's packages, if its server does not run Debian 13.
     unpacked: PathBuf,
     root: PathBuf,
-    modified: [Option<SystemTime>; 2],
+    modified: [Option<SystemTime>; SIGNED.len()],
 }
 
 pub struct Signed {
-    shim: Vec<u8>,
-    grub: Vec<u8>,
+    programs: BTreeMap<&'static str, Vec<u8>>,
     pub grub_version: String,
 }
 
@@ -57,9 +64,14 @@ impl Loaders {
             true => unpacked.clone(),
             false => "/".into(),
         };
-        let modified = [PACKAGED_SHIM, PACKAGED_GRUB]
-            .map(|file| fs::metadata(root.join(file)).and_then(|file| file.modified()).ok());
+        let modified = SIGNED
+            .map(|(_, file)| fs::metadata(root.join(file)).and_then(|file| file.modified()).ok());
         Self { ipxe_folder: (*network.ipxe_folder).into(), unpacked, root, modified }
+    }
+
+    /// Whether the signed files are there, whole or not.
+    pub fn may_be_signed(&self) -> bool {
+        self.modified.iter().all(Option::is_some)
     }
 
     pub fn check_ipxe(&self) -> Result<()> {
@@ -72,24 +84,24 @@ impl Loaders {
 
     /// The error says why machines with Secure Boot on cannot boot.
     pub fn signed(&self) -> Result<Signed> {
-        let read = |file| {
+        let read = |(name, file)| {
             let path = self.root.join(file);
             let shown = path.display();
             let content = fs::read(&path).with_context(|| format!("cannot read {shown}"))?;
             ensure!(is_debians(&content), "{shown} is not Debian's signed one, or is cut short");
-            Ok(content)
+            Ok((name, content))
         };
-        let (shim, grub) = (read(PACKAGED_SHIM)?, read(PACKAGED_GRUB)?);
+        let programs: BTreeMap<_, _> = SIGNED.into_iter().map(read).collect::<Result<_>>()?;
         let path = self.root.join(PACKAGED_GRUB);
-        let (major, minor) =
-            grub_version(&grub).ok_or_else(|| anyhow!("{} names no version", path.display()))?;
+        let (major, minor) = grub_version(&programs[GRUB])
+            .ok_or_else(|| anyhow!("{} names no version", path.display()))?;
         let grub_version = format!("{major}.{minor:02}");
         ensure!(
             (major, minor) >= OLDEST_GRUB,
             "{} is GRUB {grub_version}, which has no HTTP",
             path.display()
         );
-        Ok(Signed { shim, grub, grub_version })
+        Ok(Signed { programs, grub_version })
     }
 
     /// The command that gets the signed loaders, without touching how this host itself boots.
@@ -116,10 +128,10 @@ impl Loaders {
             fs::set_permissions(folder, Permissions::from_mode(0o755))
         };
         make_public(folder)?;
-        if let Some(Signed { shim, grub, .. }) = signed {
+        if let Some(Signed { programs, .. }) = signed {
             make_public(&folder.join("grub"))?;
             let config = boot_scripts::grub_start(server).into_bytes();
-            for (name, content) in [(SHIM, shim), (GRUB, grub), (GRUB_CONFIG, config)] {
+            for (name, content) in programs.into_iter().chain([(GRUB_CONFIG, config)]) {
                 fs::write(folder.join(name), content)?;
                 fs::set_permissions(folder.join(name), Permissions::from_mode(0o644))?;
             }

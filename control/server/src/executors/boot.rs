@@ -38,6 +38,8 @@ const TICK: Duration = Duration::from_secs(1);
 const RESTART_PAUSE: Duration = Duration::from_secs(3);
 /// A port that gets no address asks again every few seconds.
 const FULL_RANGE_ALERT_PAUSE: Duration = Duration::from_secs(3600);
+/// A restart cuts off TFTP transfers, so nodes that join by token one after another share one.
+const JOINS_PAUSE: Duration = Duration::from_secs(10);
 const MAX_QUESTIONS: usize = 256;
 
 pub async fn run(control: Arc<Control>) -> anyhow::Result<()> {
@@ -63,14 +65,14 @@ fn dnsmasq_folder(state_dir: &Path) -> io::Result<PathBuf> {
 type Wanted = Option<Arc<Dnsmasq>>;
 
 async fn wanted_dnsmasq(control: &Control, folder: &Path) -> Result<Wanted> {
-    let read = |state: &State| {
-        let network = state.provisioning().cloned();
-        Ok(network.map(|network| (declared(state, &network), state.ports_with_own_disk(), network)))
+    let read = |state: &State| Ok(state.provisioning().map(|it| (declared(state, it), it.clone())));
+    let Some((fixed, network)) = control.hub.read(read).await? else { return Ok(None) };
+    let loaders = Loaders::find(&control.settings.state_dir, &network);
+    let with_own_disk = match loaders.may_be_signed() {
+        true => control.hub.read(|state| Ok(state.ports_with_own_disk())).await?,
+        false => Default::default(),
     };
-    Ok(control.hub.read(read).await?.map(|(fixed, with_own_disk, network)| {
-        let loaders = Loaders::find(&control.settings.state_dir, &network);
-        Arc::new(Dnsmasq { folder: folder.into(), network, fixed, with_own_disk, loaders })
-    }))
+    Ok(Some(Arc::new(Dnsmasq { folder: folder.into(), network, fixed, with_own_disk, loaders })))
 }
 
 fn declared(state: &State, network: &Provisioning) -> BTreeMap<Ipv4Addr, Vec<Mac>> {
@@ -96,10 +98,19 @@ async fn follow_state(control: &Arc<Control>, wanted: watch::Sender<Wanted>) -> 
     let store = Store::in_state_dir(&control.settings.state_dir);
     let mut ticks = interval(TICK);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    let (mut last, mut last_changed) = (None, Instant::now());
     loop {
         ticks.tick().await;
         let Ok(new) = wanted_dnsmasq(control, &folder).await else { break };
-        wanted.send_if_modified(|old| std::mem::replace(old, new.clone()) != new);
+        if new != last {
+            (last, last_changed) = (new.clone(), Instant::now());
+        }
+        wanted.send_if_modified(|running| {
+            let can_wait =
+                matches!((&*running, &new), (Some(old), Some(new)) if new.only_adds_disks_to(old));
+            let waits = can_wait && last_changed.elapsed() < JOINS_PAUSE;
+            !waits && std::mem::replace(running, new.clone()) != new
+        });
         if new.is_none() {
             continue;
         }

@@ -72,6 +72,20 @@ fn build(recipe: &Path, state_dir: &Path) -> Command {
     command
 }
 
+/// With the command that the docs give.
+fn make_key(folder: &Path, name: &str) {
+    let words = format!(
+        "req -new -x509 -newkey rsa:2048 -nodes -days 36500 -subj /CN={name} \
+         -addext extendedKeyUsage=codeSigning -keyout {name}.key -outform DER -out {name}.der"
+    );
+    checked(Command::new("openssl").args(words.split(' ')).current_dir(folder));
+}
+
+fn sign_with(recipe: &Path, key: &str, certificate: &str) {
+    let line = format!("module_signing: {{ key: {key}, certificate: {certificate} }}\n");
+    fs::write(recipe, fs::read_to_string(recipe).unwrap() + &line).unwrap();
+}
+
 /// A site with the images that were built in `state_dir`. A site's own network reaches no mirror.
 fn site_with_images(state_dir: &Path) -> Site {
     let site = Site::bare();

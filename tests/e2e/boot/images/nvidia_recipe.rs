@@ -14,7 +14,10 @@ use muster_lab::{
 use regex::Regex;
 use serde_json::{Value, json};
 
-use super::{build, files_in, repository::Repository, site_with_images, unsquashfs, write};
+use super::{
+    build, files_in, make_key, repository::Repository, sign_with, site_with_images, unsquashfs,
+    write,
+};
 
 /// Redirection of requests and of completions, in a bridge's ACS control register.
 const ACS_REDIRECT: u16 = 0b1100;
@@ -33,20 +36,6 @@ fn write_recipe(folder: &Path, repository: &Repository, fingerprint: &str) -> Pa
     assert!(!recipe.contains("://"), "the test must reach no other repository:\n{recipe}");
     write(folder, "nvidia.yaml", recipe + "\n");
     folder.join("nvidia.yaml")
-}
-
-/// With the command that the docs give.
-fn make_key(folder: &Path, name: &str) {
-    let words = format!(
-        "req -new -x509 -newkey rsa:2048 -nodes -days 36500 -subj /CN={name} \
-         -addext extendedKeyUsage=codeSigning -keyout {name}.key -outform DER -out {name}.der"
-    );
-    checked(Command::new("openssl").args(words.split(' ')).current_dir(folder));
-}
-
-fn sign_with(recipe: &Path, key: &str, certificate: &str) {
-    let line = format!("module_signing: {{ key: {key}, certificate: {certificate} }}\n");
-    fs::write(recipe, fs::read_to_string(recipe).unwrap() + &line).unwrap();
 }
 
 /// The kernel's own signing program gives the same bytes.

@@ -1,11 +1,6 @@
-//! An OCI archive becomes an image, on which a QEMU machine runs a job. `make test-all` runs it.
+//! An OCI archive becomes an image, on which a QEMU machine behind a relay runs a job: `make test-oci`.
 
-use std::{
-    fs,
-    process::Command,
-    thread,
-    time::{Duration, Instant},
-};
+use std::{fs, process::Command, slice};
 
 use muster_lab::{
     control::{assert_says, checked},
@@ -13,10 +8,9 @@ use muster_lab::{
 };
 
 use super::{import, site_with_images};
-use crate::site::BRIDGE;
+use crate::patience::until;
 
 const MAC: &str = "52:54:00:00:00:01";
-const PATIENCE: Duration = Duration::from_secs(1200);
 /// The first makes the kernel check modules as it does under Secure Boot.
 const KERNEL_ARGS: [&str; 2] = ["module.sig_enforce=1", "systemd.journald.forward_to_console=1"];
 
@@ -34,7 +28,10 @@ fn an_image_from_an_oci_archive_boots_and_runs_a_job() {
     assert!(!said.contains("Secure Boot") && !said.contains("TPM"), "{said}");
 
     let site = site_with_images(folder.path());
-    site.provision("");
+    let rack = site.rack(1, None);
+    site.provision_only(
+        "relayed: [{ subnet: 10.9.1.0/24, range: [10.9.1.10, 10.9.1.99], gateway: 10.9.1.1 }]",
+    );
     let csv = site.dir().join("machines.csv");
     fs::write(&csv, format!("name,mac\nonly,{MAC}\n")).unwrap();
     checked(site.command("machine import").arg(csv));
@@ -43,37 +40,28 @@ fn an_image_from_an_oci_archive_boots_and_runs_a_job() {
         name: "only",
         firmware: Firmware::Bios,
         memory_mib: 2048,
-        ports: &[(BRIDGE, MAC)],
+        ports: &[(&rack.bridge, MAC)],
         boot_port: 0,
         disks: &["state"],
     };
     let guest = Guest::new(folder.path(), &spec).unwrap();
     guest.power_on().unwrap();
-    let until = |words: &str, expected: &str| {
-        let start = Instant::now();
-        loop {
-            let shown = String::from_utf8_lossy(&site.try_muster(words).stdout).into_owned();
-            if shown.contains(expected) {
-                break eprintln!("{expected:?} took {:.0?}", start.elapsed());
-            }
-            assert!(
-                start.elapsed() < PATIENCE,
-                "no {expected:?} in:\n{shown}\n{}",
-                guest.console()
-            );
-            thread::sleep(Duration::from_secs(2));
-        }
+    let until_shown = |words: &str, expected: &str| {
+        until(expected, slice::from_ref(&guest), || {
+            String::from_utf8_lossy(&site.try_muster(words).stdout).contains(expected)
+        });
     };
-    until("node show only", "the kernel refused an unsigned module");
+    until_shown("node show only", "the kernel refused an unsigned module");
 
     site.apply(
         "kind: Profile\nname: one\nhead: { compute: true }\nstorage: { disk: { serial: state } }",
     );
     site.muster("cluster create c --profile one");
-    until("cluster show c -o json", r#""state": "ready""#);
+    until_shown("cluster show c -o json", r#""state": "ready""#);
     let on_the_node = |words: &str| site.muster(&format!("cluster exec c -- srun {words}"));
     assert_eq!(on_the_node("cat /etc/muster/image"), "base:1");
     assert_eq!(on_the_node("systemd-detect-virt"), "qemu");
     assert_says(on_the_node("nmcli -g NAME connection show --active"), "provisioning");
+    assert_says(on_the_node("ip route show 10.9.0.1"), "via 10.9.1.1");
     assert_says(on_the_node("systemctl cat slurmd"), "ExecStart=/opt/slurm/sbin/slurmd");
 }

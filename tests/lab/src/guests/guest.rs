@@ -2,10 +2,12 @@
 
 use std::{
     fs,
-    os::unix::fs::PermissionsExt,
+    io::{self, Write},
+    os::unix::{fs::PermissionsExt, net::UnixStream},
     path::{Path, PathBuf},
     process::Command,
     sync::atomic::{AtomicU32, Ordering},
+    time::Duration,
 };
 
 use anyhow::{Context, Result, ensure};
@@ -148,6 +150,16 @@ impl Guest {
     pub fn console(&self) -> String {
         String::from_utf8_lossy(&fs::read(self.folder.join("console.log")).unwrap_or_default())
             .replace(['\x1b', '\r'], "")
+    }
+
+    /// At its second serial port, which firmware reads too.
+    pub fn type_in(&self, keys: &str) -> Result<()> {
+        let mut port = UnixStream::connect(self.folder.join("ttyS1"))?;
+        port.write_all(keys.as_bytes())?;
+        // QEMU drops what the machine has not read when the socket closes.
+        port.set_read_timeout(Some(Duration::from_secs(2)))?;
+        io::copy(&mut port, &mut io::sink()).ok();
+        Ok(())
     }
 
     fn press(&self, button: &str) -> Result<String> {
