@@ -37,16 +37,18 @@ fn what_a_person_did_survives_new_configs_and_crashes(slurm: Slurm) {
     assert_kept("n[1-3]");
     assert_eq!(head.agent_log().contains("reconfiguring slurmctld"), slurm != Slurm::V22_05);
 
-    // The agent gets no chance to see this before the change.
+    // The agent gets no chance to see this before the change, and n2 none to answer Slurm.
     head.kill_agent();
+    let old_slurmd = lab.host("n2").pid_of("slurmd").unwrap();
+    lab.host("n2").run(&format!("kill -STOP {old_slurmd}"));
     head.run("scontrol update NodeName=n2 State=DOWN Reason='bad DIMM'");
     lab.apply(&profile("slurm: { settings: { MaxJobCount: '99' } }"));
     lab.muster("cluster update c");
-    let old_slurmd = lab.host("n2").pid_of("slurmd");
     head.start_agent();
     expect_setting(head, "MaxJobCount", "99");
+    lab.host("n2").try_run(&format!("kill -CONT {old_slurmd}"));
     wait_for("n2's new slurmd", || {
-        lab.host("n2").pid_of("slurmd").is_some_and(|pid| Some(pid) != old_slurmd)
+        lab.host("n2").pid_of("slurmd").is_some_and(|pid| pid != old_slurmd)
     });
     wait_for("n2 to register", || head.run("scontrol show node n2").contains("State=IDLE"));
     expect(head, "n2", "drained bad DIMM");
