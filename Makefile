@@ -78,7 +78,7 @@ test-distributions:
 	scripts/as-root.sh scripts/lab-site-tools.sh
 	cargo test --locked --workspace --test distributions $(AS_ROOT) -- --ignored
 
-# The image with Debian's NVIDIA driver, whose modules take minutes to compile.
+# Debian's NVIDIA driver is compiled, signed, and loaded with Secure Boot on.
 test-driver:
 	@scripts/setup.sh boot
 	$(BUILD_FOR_TESTS)

@@ -1,7 +1,12 @@
 //! The recipe with Debian's NVIDIA driver, whose modules are really compiled, signed, and loaded
 //! with Secure Boot on: `make test-driver`.
 
-use std::{fs, path::Path, process::Command, slice};
+use std::{
+    fs::{self, File},
+    path::Path,
+    process::Command,
+    slice,
+};
 
 use muster_lab::{
     binaries,
@@ -18,6 +23,9 @@ use crate::{
 
 const MAC: &str = "52:54:00:00:00:01";
 const PASSWORD: &str = "sesame";
+const REFUSED: &str = "whose signing key is not enrolled";
+/// More than NVIDIA's own packages should need, and than an older GRUB loads.
+const LARGE_IMAGE_BYTES: u64 = 1_300_000_000;
 const DOWN_AND_ENTER: &str = "\x1b[B\r";
 
 #[test]
@@ -43,13 +51,16 @@ fn debians_driver_compiles_and_loads_once_the_sites_certificate_is_enrolled() {
     guest.power_on().unwrap();
     until("the first boot", guests, || site.node("n1")["connected"] == true);
     assert_says(load_driver(&site), "Key was rejected by service");
-    until("the condition", guests, || site.muster("node show n1").contains("module-signature"));
+    until("the condition", guests, || site.muster("node show n1").contains(REFUSED));
 
     let request = format!(
         "printf '{PASSWORD}\\n{PASSWORD}\\n' | mokutil --import /root/site.der; mokutil --timeout -1"
     );
     checked(site.command("node exec n1 -- sh -ec").arg(request));
     guest.cut_power().unwrap();
+    // Linux skips the zeros, and finds Muster's layer and the ticket behind them.
+    let root = File::options().write(true).open(site.state_dir().join("images/base/1/root.cpio"));
+    root.unwrap().set_len(LARGE_IMAGE_BYTES).unwrap();
     guest.power_on().unwrap();
     for (prompt, keys) in [
         ("Enroll MOK", DOWN_AND_ENTER),
@@ -65,7 +76,7 @@ fn debians_driver_compiles_and_loads_once_the_sites_certificate_is_enrolled() {
         site.events("node.reenrolled").len() == 1 && site.node("n1")["connected"] == true
     });
     assert_says(load_driver(&site), "NVRM: No NVIDIA GPU found");
-    assert!(!site.muster("node show n1").contains("module-signature"));
+    until("the condition to go", guests, || !site.muster("node show n1").contains(REFUSED));
 }
 
 /// As the docs say. The key is kept, since the cache is good for one certificate.
