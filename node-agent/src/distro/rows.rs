@@ -6,7 +6,7 @@ use super::{Distro, Packager, Pam, SystemPaths, Units};
 
 pub const DISTROS: &[Distro] = &[DEBIAN, RHEL];
 
-/// Ubuntu takes these packages from Debian as they are.
+/// Ubuntu has Debian's names. On 22.04, `resolvectl` comes with systemd itself.
 const DEBIAN: Distro = Distro {
     ids: &["debian", "ubuntu"],
     packager: Packager::Apt,

@@ -106,14 +106,13 @@ fn a_cluster_runs_on_rhels_layout_with_a_slurm_under_a_prefix() {
         node.start_agent_with(&with_prefix);
         wait_for(expected, || lab.muster("cluster show c").contains(expected));
     };
+    // Like a share, /proc is no local disk.
     restart_until_shown(
-        "mv /opt/s/lib/security /tmp; mkdir /opt/s/lib/security
-         mount -t ramfs filer /opt/s/lib/security; cp /tmp/security/* /opt/s/lib/security",
+        "mv /opt/s/lib/security/* /tmp; ln -s /proc/version /opt/s/lib/security/pam_slurm_adopt.so",
         "every ssh login would hang with the share",
     );
     restart_until_shown(
-        "mkdir /opt/s/etc; touch /opt/s/etc/slurm.conf; umount /opt/s/lib/security
-         cp /tmp/security/* /opt/s/lib/security",
+        "mkdir /opt/s/etc; touch /opt/s/etc/slurm.conf; mv /tmp/pam_* /opt/s/lib/security",
         "Slurm reads /opt/s/etc/slurm.conf",
     );
     restart_until_shown("sed -i /^slurm:/d /etc/passwd", "is the site's directory down?");

@@ -22,7 +22,8 @@ pub fn set(device: &str, servers: &[String]) -> Result<()> {
     let in_use = fs::read_to_string("/etc/resolv.conf").unwrap_or_default();
     let is_in_use = |server: &String| in_use.split_whitespace().any(|word| word == server);
     if is_changed || !servers.iter().all(is_in_use) {
-        run(&RELOAD)?;
+        // Without the file, the next pass reloads again.
+        run(&RELOAD).inspect_err(|_| drop(files::remove(Path::new(DROP_IN))))?;
     }
     Ok(())
 }
