@@ -193,7 +193,7 @@ impl ImageCommand {
 pub enum BootCommand {
     /// Show the last stage that each machine reached. Exits 1 if one has failed, or none can boot
     Status(Output),
-    /// Let the next boot of these machines take over their nodes, in strict mode or after a repair
+    /// Let these machines enrol once within an hour: for a boot that no BMC was told to make, or after a repair
     Approve {
         #[arg(value_name = "HOSTLIST")]
         machines: String,

@@ -166,5 +166,5 @@ fn mistakes_in_a_network_are_named() {
     site.apply(&network("a", elsewhere));
     assert_says(refused(&mut site.applying(network("b", elsewhere))), "only one");
     wait_for("the problem to show", || site.refusal("boot status").contains("10.8.0.1"));
-    assert_says(site.doctor("provisioning network"), "with the address 10.8.0.1/24");
+    assert_says(site.doctor("provisioning network"), "problem: this host has no interface");
 }

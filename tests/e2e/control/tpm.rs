@@ -7,11 +7,21 @@ use muster_lab::{
     control::{ControlPlane, Process, assert_says, checked, refused, wait_for},
     machines::{Machine, Root, Tpm, TpmMaker},
 };
-use muster_proto::v1::{TpmChallengeRequest, TpmProof, enrollment_client::EnrollmentClient};
+use muster_proto::{
+    tls::Identity,
+    v1::{
+        AgentMessage, Status, TpmChallengeRequest, TpmProof, agent_message::Kind,
+        enrollment_client::EnrollmentClient,
+    },
+};
 use rcgen::{KeyPair, PublicKeyData};
 use serde_json::Value;
+use tokio::runtime::Runtime;
 
-use crate::{refusals::facts, wire::Dialler};
+use crate::{
+    refusals::facts,
+    wire::{Dialler, hello},
+};
 
 fn machine(control: &ControlPlane, name: &str) -> Root {
     Machine::head().write(&control.dir().join(format!("root-{name}")), name).unwrap()
@@ -72,7 +82,7 @@ fn a_pinned_node_is_taken_over_only_with_its_tpm_or_an_approval() {
     // A new board under the old disk, which the pin outlasts a crash to notice.
     control.kill();
     control.restart();
-    let _plugged = other.plug(moved.path()).unwrap();
+    let plugged = other.plug(moved.path()).unwrap();
     let agent = control.agent("moved", &moved, &[]);
     agent.wait_for_log("with another TPM");
     drop(agent);
@@ -85,6 +95,10 @@ fn a_pinned_node_is_taken_over_only_with_its_tpm_or_an_approval() {
     control.wait_for_connected(1);
     assert_ne!(identity(&control, "n1")["tpm_key"], key);
     control.wait_for_event("node.tpm_changed", "n1 now has the TPM");
+    drop(plugged);
+    let _former = own.plug(moved.path()).unwrap();
+    refusal(join(&control, "former", &moved));
+    control.wait_for_event("boot.impostor", &key);
 }
 
 #[test]
@@ -181,12 +195,22 @@ fn where_members_are_root_a_running_node_can_lose_its_pin_but_get_none() {
     let control = ControlPlane::start();
     let (root, own, other) = (machine(&control, "n1"), chip(&control, "a"), chip(&control, "b"));
     let plugged = own.plug(root.path()).unwrap();
-    let agent = join(&control, "n1", &root);
-    control.wait_for_connected(1);
+    come_and_go(&control, "n1", &root);
+    drop(plugged);
+
+    // Only an agent that manages its host lists its disks, which such a cluster waits for.
+    let [key_pem, certificate_pem] = ["key.pem", "certificate.pem"]
+        .map(|file| fs::read_to_string(control.dir().join("n1/identity").join(file)).unwrap());
+    let (own_key, hello) =
+        (Identity { certificate_pem, key_pem }, hello("n1", Machine::head().facts("n1")));
+    let runtime = Runtime::new().unwrap();
+    let stream = runtime.block_on(Dialler::new(&control).open(Some(&own_key), hello)).unwrap();
+    let status = Kind::Status(Status { has_listed_disks: true, ..Status::default() });
+    stream.up.send(AgentMessage { kind: Some(status) }).unwrap();
     control.apply("{ kind: Profile, name: p, head: { compute: true }, members_may: [sudo] }");
     control.muster("cluster create c --profile p");
-    wait_for("it to be a member", || control.json("node show n1")["cluster"] == "c");
-    drop((agent, plugged));
+    wait_for("it to be a member", || control.column("node list", "cluster") == ["c"]);
+    drop((stream, runtime));
     control.wait_for_connected(0);
 
     control.muster("boot approve n1");
@@ -194,6 +218,7 @@ fn where_members_are_root_a_running_node_can_lose_its_pin_but_get_none() {
         assert!(pin_after_restart(&control, "n1", &root, Some(&other)).is_null());
     }
     assert_says(control.muster("node show n1"), "its next boot is approved until");
+    assert_eq!(control.wait_for_event("node.tpm_changed", "now has no TPM")["alert"], true);
 }
 
 #[test]

@@ -4,7 +4,6 @@ use std::{
     cmp::Reverse,
     fs, io,
     net::{IpAddr, Ipv4Addr, UdpSocket},
-    path::Path,
 };
 
 use anyhow::{Context, Result, ensure};
@@ -14,7 +13,7 @@ use muster_model::{
 };
 use nix::ifaddrs::getifaddrs;
 
-use super::{Finding, ok, problem, warning};
+use super::{Finding, Settings, Verdict, ok, problem, warning};
 use crate::{
     drivers::{
         images::{Image, Part, Store},
@@ -25,7 +24,8 @@ use crate::{
 
 const CHECK: &str = "boot files";
 
-pub fn examine(state_dir: &Path, tables: &Tables) -> Vec<Finding> {
+pub fn examine(settings: &Settings, tables: &Tables) -> Vec<Finding> {
+    let state_dir = &settings.state_dir;
     let network = tables.resources.values().find_map(|resource| match resource {
         Resource::Network(network) => network.provisioning.as_ref(),
         _ => None,
@@ -35,6 +35,10 @@ pub fn examine(state_dir: &Path, tables: &Tables) -> Vec<Finding> {
     let mut findings = vec![ipxe(&loaders, network), secure_boot(&loaders)];
     findings.extend(images(&Store::in_state_dir(state_dir), network));
     match missing_address(network) {
+        // A standby may get the address only when it takes over.
+        Some(finding) if settings.store.database.is_some() => {
+            findings.push(Finding { verdict: Verdict::Warning, ..finding })
+        }
         Some(finding) => findings.push(finding),
         None => findings.extend(routes(network)),
     }
@@ -91,7 +95,6 @@ fn whole_kernel(store: &Store, Image { image, size_bytes, .. }: &Image) -> Resul
     Ok(fs::read(store.path(image, Part::Kernel))?)
 }
 
-/// A warning, since a standby may get the address only when it takes over.
 fn missing_address(Provisioning { interface, address, .. }: &Provisioning) -> Option<Finding> {
     let mut own = getifaddrs().ok()?.filter(|found| found.interface_name == *interface);
     let has_it = own.any(|found| {
@@ -99,7 +102,7 @@ fn missing_address(Provisioning { interface, address, .. }: &Provisioning) -> Op
     });
     let found = format!("this host has no interface {interface} with the address {address}");
     let mend = format!("ip address add {address} dev {interface}, or correct the Network");
-    (!has_it).then(|| warning("provisioning network", found, mend))
+    (!has_it).then(|| problem("provisioning network", found, mend))
 }
 
 fn routes(network: &Provisioning) -> impl Iterator<Item = Finding> {

@@ -124,7 +124,7 @@ pub async fn examine(settings: &Settings) -> Vec<Finding> {
         }));
     }
     findings.push(open_files(tables.nodes.len() as u64));
-    findings.extend(boot::examine(dir, &tables));
+    findings.extend(boot::examine(settings, &tables));
     findings.extend(programs());
     findings
 }

@@ -88,6 +88,7 @@ if linux (http,{server})/images/{folder}/{kernel} {}; then
     boot
   fi
 fi
+echo Muster: that failed, and is tried again
 ",
         kernel_args(stored, console),
     )

@@ -38,7 +38,7 @@ const TICK: Duration = Duration::from_secs(1);
 const RESTART_PAUSE: Duration = Duration::from_secs(3);
 /// A port that gets no address asks again every few seconds.
 const FULL_RANGE_ALERT_PAUSE: Duration = Duration::from_secs(3600);
-/// A restart cuts off TFTP transfers, so nodes that join by token one after another share one.
+/// A restart cuts off TFTP transfers, so the nodes that join by token within this time share one.
 const JOINS_PAUSE: Duration = Duration::from_secs(10);
 const MAX_QUESTIONS: usize = 256;
 
@@ -98,18 +98,19 @@ async fn follow_state(control: &Arc<Control>, wanted: watch::Sender<Wanted>) -> 
     let store = Store::in_state_dir(&control.settings.state_dir);
     let mut ticks = interval(TICK);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-    let (mut last, mut last_changed) = (None, Instant::now());
+    let mut up_to_date = Instant::now();
     loop {
         ticks.tick().await;
         let Ok(new) = wanted_dnsmasq(control, &folder).await else { break };
-        if new != last {
-            (last, last_changed) = (new.clone(), Instant::now());
-        }
         wanted.send_if_modified(|running| {
-            let can_wait =
-                matches!((&*running, &new), (Some(old), Some(new)) if new.only_adds_disks_to(old));
-            let waits = can_wait && last_changed.elapsed() < JOINS_PAUSE;
-            !waits && std::mem::replace(running, new.clone()) != new
+            let is_changed = *running != new;
+            let both = running.as_ref().zip(new.as_ref());
+            let can_wait = is_changed && both.is_some_and(|(old, new)| new.only_adds_disks_to(old));
+            if can_wait && up_to_date.elapsed() < JOINS_PAUSE {
+                return false;
+            }
+            (*running, up_to_date) = (new.clone(), Instant::now());
+            is_changed
         });
         if new.is_none() {
             continue;

@@ -158,17 +158,21 @@ impl State {
         // Its agent keeps asking, so an approval is all that it takes.
         let proof = (self.proof_of(&name, &applicant, demand, Proof::NodeKey))
             .map_err(|why| Error::Unavailable(why.to_string()))?;
+        let record = &self.tables.nodes[&*name];
         let is_approved = proof == Proof::ApprovedBoot;
-        // Its root needs no boot to ask, and would be the first after an approval. So it can only
-        // be rid of a pin that it cannot show, and the approval stays for a boot.
-        let is_rooted = self.inventory[&name].rooted.is_some();
-        let tpm =
-            self.credible_tpm(&name, &applicant, proof).filter(|_| !(is_rooted && is_approved));
-        let is_pinned = self.tables.nodes[&*name].pin.is_some();
-        let loses_pin = is_approved && is_pinned && (has_shown_tpm || applicant.tpm.is_some());
-        if tpm.is_some() || loses_pin {
+        let has_changed = has_shown_tpm || (record.pin.is_some() && applicant.tpm.is_some());
+        if is_approved && record.rooted.is_some() {
+            // Its root needs no boot to ask, and would be the first after an approval. So it gets
+            // no pin. Only a system on a disk has no other way to be rid of a former board's.
+            if has_changed && record.booted.is_none() {
+                self.note_proof(&name, None, proof);
+            }
+            return Ok(name);
+        }
+        let tpm = self.credible_tpm(&name, &applicant, proof);
+        if tpm.is_some() || (is_approved && has_changed) {
             self.note_proof(&name, tpm, proof);
-            if is_approved && !is_rooted {
+            if is_approved {
                 self.spend_approval(&name);
             }
         }

@@ -12,6 +12,8 @@ use crate::{
     error::{Error, Result},
 };
 
+pub(super) const IMPOSTOR: &str = "boot.impostor";
+
 /// Whether a machine that has a pinned TPM may come without it.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Demand {
@@ -76,10 +78,9 @@ impl State {
     }
 
     pub(super) fn alert_of_impostor(&mut self, name: &NodeName, what: &str) {
-        const ACTION: &str = "boot.impostor";
-        if self.tickets.is_time_to_tell(ACTION, name, clock::now()) {
+        if self.tickets.is_time_to_tell(IMPOSTOR, name, clock::now()) {
             let message = format!("refused: {what}");
-            self.alert_if_first(Event::new(ACTION, message).on(&[name]));
+            self.alert_if_first(Event::new(IMPOSTOR, message).on(&[name]));
         }
     }
 
@@ -107,7 +108,8 @@ impl State {
         if new != old {
             let new = new.map_or("no TPM".to_owned(), |key| format!("the TPM {key}"));
             let message = format!("{name} now has {new}; its proof was {by}");
-            self.record(Event::new("node.tpm_changed", message).on(&[name]));
+            let alert = old.is_some() && self.tables.nodes[&**name].rooted.is_some();
+            self.record(Event { alert, ..Event::new("node.tpm_changed", message).on(&[name]) });
         }
     }
 

@@ -30,7 +30,9 @@ impl State {
     fn nodes_matching(&self, hostlist: &str) -> Result<Vec<NodeName>> {
         let is_node = |name: &NodeName| self.inventory.contains_key(name);
         self.named(hostlist, self.inventory.keys(), is_node, |names| {
-            format!("there is no node {names}")
+            let is_declared = self.intent.resources.machines.contains_key(&*names.to_string());
+            let hint = ": it is declared, and has not enrolled; see `muster boot status`";
+            format!("there is no node {names}{}", if is_declared { hint } else { "" })
         })
     }
 

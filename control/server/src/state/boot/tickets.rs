@@ -9,6 +9,8 @@ use std::{
 use muster_model::{boot::Booted, machine::Mac, names::NodeName, units::Timestamp};
 use muster_proto::digest;
 
+use crate::state::pins::IMPOSTOR;
+
 /// From the end of the download to the agent's first call, on a big machine that is slow to start.
 const TICKET_SECONDS: u64 = 900;
 const MAX_TICKETS: usize = 100_000;
@@ -33,8 +35,10 @@ pub(crate) struct Ticket {
 }
 
 impl Tickets {
+    /// The machine has enrolled, so whoever poses as it next is news.
     pub(crate) fn end_contest(&mut self, name: &NodeName) {
         self.contested.remove(name);
+        self.told.remove(&(IMPOSTOR, name.clone()));
     }
 
     pub(crate) fn contest(&mut self, name: &NodeName) {
