@@ -198,14 +198,16 @@ fn where_members_are_root_a_running_node_can_lose_its_pin_but_get_none() {
     come_and_go(&control, "n1", &root);
     drop(plugged);
 
-    // Only an agent that manages its host lists its disks, which such a cluster waits for.
+    // Such a cluster takes only a managed host that has listed its disks.
     let [key_pem, certificate_pem] = ["key.pem", "certificate.pem"]
         .map(|file| fs::read_to_string(control.dir().join("n1/identity").join(file)).unwrap());
-    let (own_key, hello) =
-        (Identity { certificate_pem, key_pem }, hello("n1", Machine::head().facts("n1")));
+    let own_key = Identity { certificate_pem, key_pem };
+    let mut hello = hello("n1", Machine::head().facts("n1"));
+    hello.host.as_mut().unwrap().managed = true;
     let runtime = Runtime::new().unwrap();
     let stream = runtime.block_on(Dialler::new(&control).open(Some(&own_key), hello)).unwrap();
-    let status = Kind::Status(Status { has_listed_disks: true, ..Status::default() });
+    let status =
+        Kind::Status(Status { has_listed_disks: true, can_erase: true, ..Status::default() });
     stream.up.send(AgentMessage { kind: Some(status) }).unwrap();
     control.apply("{ kind: Profile, name: p, head: { compute: true }, members_may: [sudo] }");
     control.muster("cluster create c --profile p");
