@@ -102,6 +102,7 @@ bench-images:
 packages:
 	@scripts/setup.sh packages
 	packaging/compile.sh
+	rm -f $(TARGET)/packages/*.deb $(TARGET)/packages/*.rpm
 	packaging/build.sh $(TARGET)/$$(rustc --print host-tuple)/release $(TARGET)/packages
 
 # Installs them in a clean Debian, and runs a job there; and the RPMs on glibc 2.28.
