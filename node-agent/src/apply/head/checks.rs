@@ -69,13 +69,20 @@ async fn run_until_decided(
     if let Some(decided) = saved.filter(|decided| decided.round == round) {
         return publish(results, Some(decided));
     }
-    if role.slurmctld_state.join(restore::DONE).exists() && !role.passed_checks.exists() {
-        sleep(REUSED_IDS_PAUSE).await;
-    }
+    // A round may begin before the restore.
+    let mut has_paused = role.passed_checks.exists();
+    let is_restored = || role.slurmctld_state.join(restore::DONE).exists();
     let mut backoff = Backoff::new(FIRST_RETRY, LONGEST_RETRY);
     loop {
+        if !has_paused && is_restored() {
+            sleep(REUSED_IDS_PAUSE).await;
+            has_paused = true;
+        }
         let mut run = Run::default();
         let error = run.all(role, orders).await.err();
+        if !has_paused && is_restored() {
+            continue;
+        }
         let is_decided = error.is_none() || run.has_failed_on_canary;
         let error = error.map(|error| format!("{error:#}")).unwrap_or_default();
         let result = CheckResult {
