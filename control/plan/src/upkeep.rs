@@ -139,6 +139,15 @@ pub enum Cycle {
 }
 
 impl TestRun {
+    pub(crate) fn partner(&self) -> Option<&NodeName> {
+        self.order.as_ref()?.partner.as_ref()
+    }
+
+    /// Its order is not answered yet.
+    pub(crate) fn is_running(&self) -> bool {
+        self.order.as_ref().is_some_and(|order| !order.tests.is_empty())
+    }
+
     pub fn new(purpose: Purpose, tests: Vec<Test>, since: Timestamp) -> Self {
         let (done, unjudged, order, first_partner, retries, undecided_since) = Default::default();
         Self {

@@ -1,18 +1,25 @@
 //! A figure is slow if it lies well under those of the node's peers. Nobody types a threshold.
 
+use std::collections::BTreeMap;
+
 use muster_model::{
     inventory::Node,
     names::NodeName,
     repair::{TestOutcome, Verdict},
+    resources::Test,
 };
 
-use super::Shop;
+use super::{Purpose, Shop, TestRun};
 
 const FEWEST_PEERS: usize = 3;
 const MOST_PEERS: usize = 64;
+/// Machines that are powered on together come up minutes apart.
+const LATE_PEERS_SECONDS: u64 = 600;
 /// Slow is under the median by this share of it, and by this many median deviations.
 const LEAST_SHORTFALL: f64 = 0.1;
 const DEVIATIONS: f64 = 5.0;
+
+type Peers<'a> = BTreeMap<&'a NodeName, &'a TestOutcome>;
 
 impl Shop<'_, '_> {
     /// One SKU may match machines of several sizes.
@@ -25,57 +32,98 @@ impl Shop<'_, '_> {
             && skus.all(|it| it.requires.fits(one, &a.labels) == it.requires.fits(other, &b.labels))
     }
 
-    /// `None` while too few peers have figures, and more are about to.
-    pub(super) fn judge(&self, name: &NodeName, outcome: &TestOutcome) -> Option<TestOutcome> {
-        if outcome.verdict != Verdict::Passed || outcome.figures.is_empty() {
-            return Some(outcome.clone());
-        }
-        let node = &self.world.nodes[name];
-        let is_peer = |other: &NodeName| {
-            let cluster_of = |node: &Node| node.rooted.as_ref().map(|it| it.cluster_id.clone());
-            // Where members are root, a figure is their word.
-            let is_credible = |it: &Node| it.rooted.is_none() || cluster_of(it) == cluster_of(node);
-            other != name
-                && self
-                    .world
-                    .nodes
-                    .get(other)
-                    .is_some_and(|it| self.are_peers(node, it) && is_credible(it))
+    /// The verdicts on what the node has measured. `None` while they wait for its peers' figures.
+    pub(super) fn judge(&mut self, name: &NodeName, run: &TestRun) -> Option<Vec<TestOutcome>> {
+        let began = run.order.as_ref().filter(|_| !run.unjudged.is_empty()).map(|order| order.at);
+        let is_patient = began.is_some_and(|at| !self.has_passed(at, LATE_PEERS_SECONDS));
+        let judge = |outcome: &TestOutcome| {
+            if outcome.verdict != Verdict::Passed || outcome.figures.is_empty() {
+                return Some(outcome.clone());
+            }
+            let peers = self.figures_of_peers(name, run.partner(), outcome);
+            let lacking = FEWEST_PEERS.saturating_sub(peers.len());
+            let coming = self.yet_to_measure(&outcome.test, is_patient);
+            let coming = coming.filter(|it| !peers.contains_key(it) && self.is_witness(it, name));
+            let will_be_enough = lacking > 0 && coming.take(lacking).count() == lacking;
+            (!will_be_enough).then(|| compare(outcome, &peers))
         };
+        run.unjudged.iter().map(judge).collect()
+    }
+
+    /// Whether the figures of `other` say what to expect of `name`.
+    fn is_witness(&self, other: &NodeName, name: &NodeName) -> bool {
+        let node = &self.world.nodes[name];
+        let cluster_of = |node: &Node| node.rooted.as_ref().map(|it| it.cluster_id.clone());
+        // Where members are root, a figure is their word.
+        let is_credible = |it: &Node| it.rooted.is_none() || cluster_of(it) == cluster_of(node);
+        let theirs = self.world.nodes.get(other);
+        other != name && theirs.is_some_and(|it| self.are_peers(node, it) && is_credible(it))
+    }
+
+    /// The newest of each peer. A pair's figures are those of both its nodes.
+    fn figures_of_peers(
+        &self,
+        name: &NodeName,
+        partner: Option<&NodeName>,
+        own: &TestOutcome,
+    ) -> Peers<'_> {
         let upkeep = &self.plan.upkeep;
-        let fresh = upkeep
-            .runs
-            .iter()
-            .flat_map(|(other, run)| run.unjudged.iter().map(move |it| (other, it)));
+        let fresh = upkeep.runs.iter().flat_map(|(other, run)| {
+            let nodes = [Some(other), run.partner()].into_iter().flatten();
+            // Two pairs that share a slow node are equally slow, which clears neither.
+            let shares_a_node = nodes.clone().any(|it| it == name || Some(it) == partner);
+            let telling = run.unjudged.iter().filter(move |it| !shares_a_node || outdoes(it, own));
+            telling.flat_map(move |theirs| nodes.clone().map(move |it| (it, theirs)))
+        });
         let stored = (upkeep.records.iter())
-            .filter_map(|(other, record)| Some((other, &record.result(&outcome.test)?.outcome)));
-        let mut seen = std::collections::BTreeSet::new();
-        let peers = fresh.chain(stored).filter(|(other, theirs)| {
-            theirs.test == outcome.test
+            .filter_map(|(other, record)| Some((other, &record.result(&own.test)?.outcome)));
+        let mut peers = Peers::new();
+        for (other, theirs) in fresh.chain(stored) {
+            if theirs.test == own.test
                 && theirs.verdict == Verdict::Passed
-                && is_peer(other)
-                && seen.insert(*other)
-        });
-        let peers = Vec::from_iter(peers.map(|(_, theirs)| theirs).take(MOST_PEERS));
-        if peers.len() < FEWEST_PEERS {
-            let more_come = upkeep.runs.iter().any(|(other, run)| {
-                let is_next = || run.pending.contains(&outcome.test) && run.unjudged.is_empty();
-                let is_running = run.order.is_some() && is_next();
-                is_running && is_peer(other)
-            });
-            return (!more_come).then(|| outcome.clone());
+                && self.is_witness(other, name)
+            {
+                peers.entry(other).or_insert(theirs);
+            }
+            if peers.len() == MOST_PEERS {
+                break;
+            }
         }
-        let slow = outcome.figures.iter().find_map(|(figure, value)| {
-            let theirs =
-                Vec::from_iter(peers.iter().filter_map(|it| it.figures.get(figure)).copied());
-            let count = theirs.len();
-            let usual = shortfall(*value, theirs)?;
-            Some(format!("{figure} is {value}, where {count} nodes of its kind have about {usual}"))
+        peers
+    }
+
+    /// Those that run the test now. With patience, also those that have yet to begin it.
+    fn yet_to_measure(&self, test: &Test, is_patient: bool) -> impl Iterator<Item = &NodeName> {
+        let runs = self.plan.upkeep.runs.iter().filter(move |(name, run)| {
+            let will_begin = || {
+                run.purpose == Purpose::Arrival
+                    || self.may_test(name, &self.world.nodes[*name], run)
+            };
+            run.pending.contains(test)
+                && run.unjudged.iter().all(|it| it.test != *test)
+                && (run.is_running() || is_patient && will_begin())
         });
-        Some(match slow {
-            Some(detail) => TestOutcome { verdict: Verdict::Failed, detail, ..outcome.clone() },
-            None => outcome.clone(),
-        })
+        runs.map(|(name, _)| name)
+    }
+}
+
+fn outdoes(theirs: &TestOutcome, own: &TestOutcome) -> bool {
+    own.figures.iter().any(|(figure, value)| {
+        theirs.figures.get(figure).is_some_and(|theirs| *value < theirs * (1.0 - LEAST_SHORTFALL))
+    })
+}
+
+fn compare(outcome: &TestOutcome, peers: &Peers) -> TestOutcome {
+    let slow = outcome.figures.iter().find_map(|(figure, value)| {
+        let theirs =
+            Vec::from_iter(peers.values().filter_map(|it| it.figures.get(figure)).copied());
+        let count = theirs.len();
+        let usual = shortfall(*value, theirs)?;
+        Some(format!("{figure} is {value}, where {count} nodes of its kind have about {usual}"))
+    });
+    match slow {
+        Some(detail) => TestOutcome { verdict: Verdict::Failed, detail, ..outcome.clone() },
+        None => outcome.clone(),
     }
 }
 

@@ -7,6 +7,7 @@ mod intake;
 mod ladder;
 mod offences;
 mod outages;
+mod partners;
 mod place;
 pub mod requeue;
 pub mod spares;
@@ -14,7 +15,7 @@ mod swaps;
 mod test_runs;
 mod test_schedule;
 
-use std::{cell::OnceCell, sync::Arc};
+use std::{cell::OnceCell, collections::BTreeSet, sync::Arc};
 
 use muster_model::{
     names::NodeName,
@@ -39,7 +40,8 @@ pub(crate) fn advance(world: World, plan: &mut Plan, stamp: u64, outlook: &mut O
     });
 
     let (underway, leaves) = (Underway::now(world), OnceCell::new());
-    let mut shop = Shop { world, plan, stamp, outlook, underway, leaves };
+    let mut shop =
+        Shop { world, plan, stamp, outlook, underway, leaves, just_arrived: BTreeSet::new() };
     shop.note_outages();
     shop.note_requeues();
     shop.open_repairs();
@@ -63,6 +65,8 @@ struct Shop<'a, 'b> {
     underway: Underway<'a>,
     /// Of each fabric. Only a swap needs them.
     leaves: OnceCell<Vec<swaps::Leaves>>,
+    /// Their tests on arrival ended in this step, and their drains end in the next.
+    just_arrived: BTreeSet<NodeName>,
 }
 
 impl Shop<'_, '_> {

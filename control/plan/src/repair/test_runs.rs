@@ -1,5 +1,7 @@
 //! Sees each run of tests through: first those of the node alone, then each on a pair.
 
+use std::collections::BTreeSet;
+
 use muster_model::{
     conditions::Severity,
     inventory::Node,
@@ -8,7 +10,7 @@ use muster_model::{
     resources::Test,
 };
 
-use super::{Hands, Partner, Purpose, Shop, TestOrder, TestRun};
+use super::{Hands, Partner, Purpose, Shop, TestOrder, TestRun, partners::NoPartner};
 use crate::Harm;
 
 /// Far above any tool's own deadline.
@@ -18,17 +20,10 @@ const MOST_RETRIES: u32 = 2;
 const REST_SECONDS: u64 = 10;
 /// For a partner that is busy with its own tests.
 const PARTNER_SECONDS: u64 = 2 * 3600;
+/// For one that joined the cluster too, and may have to boot another image.
+const LATE_PARTNER_SECONDS: u64 = 1800;
 /// With no third node, a repair tries its bad pair again this often. Someone may have mended it.
 const SAME_PAIR_SECONDS: u64 = 3600;
-
-/// Why a test on a pair cannot begin, from the least hope to the most.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum NoPartner {
-    NoneOfItsKind,
-    NoneIdle,
-    /// One is only busy with other tests.
-    Soon,
-}
 
 impl Shop<'_, '_> {
     /// Gives `work` each run, and stores what it makes of it, unless it returns false.
@@ -45,8 +40,7 @@ impl Shop<'_, '_> {
     pub(super) fn hear_tests(&mut self) {
         self.for_each_run(Self::hear_report);
         self.for_each_run(|shop, name, run| {
-            let judged = run.unjudged.iter().map(|outcome| shop.judge(name, outcome));
-            if let Some(judged) = judged.collect::<Option<Vec<_>>>() {
+            if let Some(judged) = shop.judge(name, run) {
                 run.unjudged.clear();
                 judged.into_iter().for_each(|outcome| shop.take_verdict(name, run, outcome));
                 run.order.take_if(|order| order.tests.is_empty());
@@ -57,6 +51,7 @@ impl Shop<'_, '_> {
             }
             if run.purpose == Purpose::Arrival {
                 shop.record(name).has_arrived = true;
+                shop.just_arrived.insert(name.clone());
             }
             false
         });
@@ -109,7 +104,7 @@ impl Shop<'_, '_> {
 
     /// A bad pair proves nothing of either node. A second pairing tells which it is.
     fn take_verdict(&mut self, name: &NodeName, run: &mut TestRun, mut outcome: TestOutcome) {
-        if let Some(partner) = run.order.as_ref().and_then(|order| order.partner.clone()) {
+        if let Some(partner) = run.partner().cloned() {
             // The partner may have been late, or called away.
             if outcome.verdict == Verdict::NotRun && run.retries < MOST_RETRIES {
                 return run.retries += 1;
@@ -131,7 +126,8 @@ impl Shop<'_, '_> {
                     outcome.detail += &format!(", with both {first} and {partner}");
                 }
                 (Some(first), Verdict::Passed)
-                    if !self.plan.upkeep.repairs.contains_key(&first) =>
+                    if !self.plan.upkeep.repairs.contains_key(&first)
+                        && !self.has_failed(&first, &outcome.test) =>
                 {
                     let mut suspect =
                         TestRun::new(Purpose::Suspect, vec![outcome.test.clone()], self.world.now);
@@ -195,6 +191,7 @@ impl Shop<'_, '_> {
             true
         });
 
+        let last_resorts = self.unjudged_partners();
         self.for_each_run(|shop, name, run| {
             let node = &shop.world.nodes[name];
             if run.order.is_some()
@@ -210,7 +207,7 @@ impl Shop<'_, '_> {
             } else if shop.may_test(name, node, run) {
                 let gave_way = shop.plan.upkeep.records.get(name).and_then(|it| it.gave_way_at);
                 if gave_way.is_none_or(|at| shop.has_passed(at, REST_SECONDS)) {
-                    shop.begin(name, node, run);
+                    shop.begin(name, run, &last_resorts);
                 }
             } else if run.purpose == Purpose::Routine {
                 return false;
@@ -219,7 +216,7 @@ impl Shop<'_, '_> {
         });
     }
 
-    fn may_test(&self, name: &NodeName, node: &Node, run: &TestRun) -> bool {
+    pub(super) fn may_test(&self, name: &NodeName, node: &Node, run: &TestRun) -> bool {
         let is_ready =
             self.is_idle(name, node) && node.messages(Severity::NotReady).next().is_none();
         let repair = self.plan.upkeep.repairs.get(name);
@@ -237,36 +234,32 @@ impl Shop<'_, '_> {
             }
     }
 
-    fn may_assist(&self, name: &NodeName, node: &Node) -> bool {
-        let arrival = self.plan.upkeep.runs.get(name).filter(|run| run.purpose == Purpose::Arrival);
-        !self.plan.upkeep.repairs.contains_key(name)
-            && match arrival {
-                Some(run) => {
-                    self.may_test(name, node, run) && node.fault().is_none() && node.is_managed()
-                }
-                None => self.is_at_leisure(name, node),
-            }
-    }
-
-    fn begin(&mut self, name: &NodeName, node: &Node, run: &mut TestRun) {
+    fn begin(&mut self, name: &NodeName, run: &mut TestRun, last_resorts: &BTreeSet<NodeName>) {
         let alone = Vec::from_iter(run.pending.iter().filter(|it| !it.needs_partner()).cloned());
         let (tests, partner) = if alone.is_empty() {
             let test = run.pending[0].clone();
-            let mut found = self.find_partner(name, node, run.first_partner.as_ref(), &test);
+            let mut found =
+                self.find_partner(name, run.first_partner.as_ref(), last_resorts, &test);
             if found.is_err()
                 && run.undecided_since.is_some_and(|at| self.has_passed(at, SAME_PAIR_SECONDS))
             {
-                found = self.find_partner(name, node, None, &test);
+                found = self.find_partner(name, None, last_resorts, &test);
             }
             match found {
                 Ok(partner) => (vec![test], Some(partner)),
                 Err(NoPartner::Soon) if !self.has_passed(run.since, PARTNER_SECONDS) => return,
+                Err(NoPartner::Late)
+                    if run.purpose == Purpose::Arrival
+                        && !self.has_passed(run.since, LATE_PARTNER_SECONDS) =>
+                {
+                    return;
+                }
                 Err(lack) => return self.do_without_partner(name, run, test, lack),
             }
         } else {
             (alone, None)
         };
-        let boot_id = node.boot_id.clone();
+        let boot_id = self.world.nodes[name].boot_id.clone();
         let order = TestOrder { id: self.stamp, at: self.world.now, boot_id, tests, partner };
         self.hand_out(name, &order);
         run.order = Some(order);
@@ -308,41 +301,6 @@ impl Shop<'_, '_> {
         } else {
             self.conclude(name, run, outcome);
         }
-    }
-
-    fn find_partner(
-        &self,
-        name: &NodeName,
-        node: &Node,
-        except: Option<&NodeName>,
-        test: &Test,
-    ) -> Result<NodeName, NoPartner> {
-        let cluster_of = |name| self.plan.membership(name).map(|(cluster, ..)| cluster);
-        let own = cluster_of(name);
-        // Its neighbours by name first, so that the pairs of a large test spread out.
-        let after = self.world.nodes.range::<NodeName, _>(name..).skip(1);
-        let mut lack = NoPartner::NoneOfItsKind;
-        for (other, theirs) in after.chain(self.world.nodes.range::<NodeName, _>(..name)) {
-            if cluster_of(other) != own || !self.are_peers(node, theirs) {
-                continue;
-            }
-            let last = self.plan.upkeep.records.get(other).and_then(|record| record.result(test));
-            let is_fit = except != Some(other)
-                && last.is_none_or(|last| last.outcome.verdict != Verdict::Failed)
-                && self.may_assist(other, theirs);
-            let has_order =
-                self.plan.upkeep.runs.get(other).is_some_and(|run| {
-                    run.order.as_ref().is_some_and(|order| !order.tests.is_empty())
-                });
-            // Slurm starts the two halves of an all-reduce.
-            let runs_slurmd = |node: &Node| node.held().is_none_or(|held| node.runs(&held.id, 1));
-            let has_order = has_order || !runs_slurmd(node) || !runs_slurmd(theirs);
-            if is_fit && !has_order && !self.outlook.hands.contains_key(other) {
-                return Ok(other.clone());
-            }
-            lack = lack.max(if is_fit { NoPartner::Soon } else { NoPartner::NoneIdle });
-        }
-        Err(lack)
     }
 
     fn hand_out(&mut self, name: &NodeName, order: &TestOrder) {

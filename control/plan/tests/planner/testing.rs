@@ -1,7 +1,10 @@
 //! When nodes are tested, and how their figures are judged.
 
 use muster_hostlist::fold;
-use muster_model::repair::{EntryKind, Verdict};
+use muster_model::{
+    names::NodeName,
+    repair::{EntryKind, Verdict},
+};
 use muster_plan::{Purpose, Rung, TestRun};
 
 use crate::{
@@ -36,6 +39,70 @@ fn a_node_takes_no_job_before_its_tests_and_a_slow_one_none_after() {
         reason.contains("gb_per_s is 200, where 5 nodes of its kind have about 480"),
         "{reason}"
     );
+}
+
+/// A new cluster whose `late` nodes have not come up.
+fn arriving(tests: &str, slow: &str, late: &[NodeName]) -> Site {
+    let mut site = site();
+    site.bench(&name(slow)).is_slow = true;
+    assert!(revise(&mut site, "a", &profile(&format!("tests: [{tests}]"))));
+    site.replan();
+    late.iter().for_each(|node| site.set_connected(node, false));
+    site.settle();
+    site
+}
+
+fn only_the_slow_node_fails(tests: &str, slow: &str, late: &[NodeName]) {
+    let case = format!("{tests}: {slow} is slow, and {} late", fold(late));
+    let mut site = arriving(tests, slow, late);
+    for round in 0..40 {
+        if let Some(node) = late.get(round / 3) {
+            site.set_connected(node, true);
+        }
+        assert!(!site.start(&name(slow), None), "{case}");
+        site.round();
+        site.now = site.now.plus_seconds(2);
+    }
+    assert_eq!(drained(&mut site), slow, "{case}");
+    let others = fold((1..=6).map(|number| format!("g{number}")).filter(|node| node != slow));
+    let last = tests.rsplit(' ').next().unwrap();
+    assert_eq!(with_verdict(&site, last, Verdict::Passed), others, "{case}");
+}
+
+#[test]
+fn a_slow_node_that_is_among_the_first_waits_for_its_peers() {
+    for tests in ["nccl", "nccl, ib_write_bw"] {
+        only_the_slow_node_fails(tests, "g1", &["g4", "g5", "g6"].map(name));
+    }
+}
+
+#[test]
+fn pairs_find_a_slow_node_whichever_nodes_are_late() {
+    for bits in 0..64 {
+        let late = (0..6).filter(|bit| bits >> bit & 1 == 1);
+        let late = Vec::from_iter(late.map(|bit| name(&format!("g{}", bit + 1))));
+        ["g1", "g4"].iter().for_each(|slow| only_the_slow_node_fails("ib_write_bw", slow, &late));
+    }
+}
+
+#[test]
+fn peers_that_never_come_hold_up_the_first_nodes_for_ten_minutes() {
+    let mut site = arriving("nccl", "g1", &["g4", "g5", "g6"].map(name));
+    assert_eq!(with_verdict(&site, "nccl", Verdict::Passed), "");
+    site.now = site.now.plus_seconds(600);
+    site.settle();
+    assert_eq!(with_verdict(&site, "nccl", Verdict::Passed), "g[1-3]");
+    assert!(site.start(&name("g2"), None));
+}
+
+#[test]
+fn a_partner_that_never_comes_holds_up_the_first_node_for_half_an_hour() {
+    let mut site = arriving("ib_write_bw", "g2", &["g2", "g3", "g4", "g5", "g6"].map(name));
+    assert!(!site.start(&name("g1"), None));
+    site.now = site.now.plus_seconds(1800);
+    site.settle();
+    assert_eq!(with_verdict(&site, "ib_write_bw", Verdict::DoesNotApply), "g1");
+    assert!(site.start(&name("g1"), None));
 }
 
 #[test]
