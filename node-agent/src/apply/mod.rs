@@ -16,6 +16,7 @@ mod file_systems;
 mod gpu_settings;
 mod head;
 mod host;
+mod job_remains;
 mod leave;
 mod machine;
 mod mail;
@@ -126,6 +127,7 @@ pub async fn run(
         () = head::serve(roles.clone(), desired, connected.clone(), loads, execs, slurm) => Ok(()),
         () = head::job_notes::serve(roles.clone(), link.job_notes) => Ok(()),
         () = file_systems::watch(roles.clone(), conditions.clone()) => Ok(()),
+        () = job_remains::serve(roles.clone()) => Ok(()),
         () = self_drain::serve(roles, health, connected, conditions) => Ok(()),
     }
 }

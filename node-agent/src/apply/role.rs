@@ -25,6 +25,7 @@ pub struct Role {
     pub slurmctld_log: PathBuf,
     /// slurmctld's StateSaveLocation.
     pub slurmctld_state: PathBuf,
+    pub slurmd_spool: PathBuf,
     pub passed_checks: PathBuf,
     pub mounts: Vec<PathBuf>,
 }
@@ -49,6 +50,7 @@ impl Role {
             slurm_conf: machine.paths.config.join("slurm.conf"),
             slurmctld_log: machine.paths.log.join("slurmctld.log"),
             slurmctld_state: machine.paths.state.join("slurmctld"),
+            slurmd_spool: machine.paths.state.join("slurmd"),
             passed_checks: machine.paths.passed_checks(),
             mounts: member.mounts.iter().map(|mount| PathBuf::from(&mount.path)).collect(),
         }

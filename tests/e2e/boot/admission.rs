@@ -88,7 +88,11 @@ fn a_rebooted_machine_is_its_old_node_unless_its_serial_has_changed() {
 fn with_no_tpm_and_no_bmc_each_boot_wants_an_approval() {
     let site = Site::start("");
     declare(&site, "n1");
-    assert_says(site.refusal("node approve n1"), "it is declared, and has not enrolled");
+    assert_says(site.refusal("node approve n1"), "declared but not enrolled: n1;");
+    assert_says(
+        site.refusal("node approve n[1-2]"),
+        "no node n[1-2]; declared but not enrolled: n1;",
+    );
     for _ in 0..2 {
         let machine = StandIn::on(&site, "n1");
         assert_says(machine.ask_ticket().unwrap_err(), "did not order this boot");

@@ -1,28 +1,23 @@
 //! Two QEMU machines, from powered off to a cluster and back. Each boot takes minutes without
 //! hardware virtualisation, so there are only two stories.
 
-use std::{
-    fs,
-    os::unix::fs::PermissionsExt,
-    path::Path,
-    process::Command,
-    thread,
-    time::{Duration, Instant},
-};
+use std::{fs, os::unix::fs::PermissionsExt, path::Path, process::Command, thread};
 
 use muster_lab::{
-    binaries,
     bmc::{CSV_HEADINGS, Emulator, Lamp, PASSWORD},
     control::{assert_says, checked},
     guests::{self, Firmware, Guest, GuestSpec},
 };
 
 use crate::{
-    file_systems, in_jobs, rdma,
+    file_systems,
+    images::build_cached,
+    in_jobs,
+    patience::until,
+    rdma,
     site::{BRIDGE, GRPC, HTTP, Site},
 };
 
-const BOOT_PATIENCE: Duration = Duration::from_secs(1200);
 /// Each guest's folder gets its journal in `console.log`, and a root shell at the socket `ttyS1`.
 const RECIPE: &str = "
 name: base
@@ -80,6 +75,7 @@ fn powered_off_machines_become_a_cluster_that_outlives_a_power_cut() {
 #[test]
 fn reuse_takes_machines_through_a_new_image_to_another_cluster() {
     let metal = Metal::with_cluster();
+    in_jobs::a_crashed_step_leaves_nothing_of_its_job(&metal);
     a_new_image_waits_for_the_running_job(&metal);
     released_machines_are_rebooted(&metal);
     a_wiped_disk_serves_a_new_cluster_on_a_vlan(&metal);
@@ -144,7 +140,7 @@ fn everything_survives_a_power_cut(metal: &Metal) {
     // slurmctld saves its state a few seconds after a change.
     metal.ssh("sleep 8; sync");
     metal.guests.iter().for_each(|guest| guest.cut_power().unwrap());
-    metal.until("the power cut to be noticed", || {
+    until("the power cut to be noticed", || {
         !metal.site.column("node list", "connected").contains(&"true".into())
     });
     metal.until_ready();
@@ -160,16 +156,16 @@ fn everything_survives_a_power_cut(metal: &Metal) {
 fn a_new_image_waits_for_the_running_job(metal: &Metal) {
     let site = &metal.site;
     let job = metal.ssh("sbatch --parsable --wrap 'until [ -e go ]; do sleep 1; ls; done; cp /etc/muster/image done'");
-    metal.until("the job to start", || metal.ssh("squeue --noheader --format=%T") == "RUNNING");
-    assert_eq!(build_image(&site.state_dir()), "base:2");
+    until("the job to start", || metal.ssh("squeue --noheader --format=%T") == "RUNNING");
+    assert_eq!(build_cached(RECIPE, &site.state_dir()), "base:2");
     site.apply(&RESOURCES.replace("base:1", "base:2"));
     site.muster("cluster update wice --profile-version 2");
-    metal.until("the drain", || {
+    until("the drain", || {
         site.muster("cluster show wice").contains(&format!("waits for job {job}"))
     });
 
     metal.ssh("touch go");
-    metal.until("the reboot", || site.boot_of("worker")["image"] == "base:2");
+    until("the reboot", || site.boot_of("worker")["image"] == "base:2");
     metal.until_ready();
     assert_eq!(metal.ssh("cat done; srun cat /etc/muster/image"), "base:1\nbase:2");
 }
@@ -179,13 +175,13 @@ fn released_machines_are_rebooted(metal: &Metal) {
         metal.guests.each_ref().map(|guest| guest.console().matches("Started muster-agent").count())
     };
     let before = boots();
-    metal.until("the last job's end to be reported", || {
+    until("the last job's end to be reported", || {
         metal.site.json("cluster show wice")["running_jobs"] == 0
     });
     metal.site.muster("cluster delete wice --yes");
-    metal.until("both to be free", || metal.site.column("node list", "state") == ["free", "free"]);
-    metal.until("both to have booted once", || boots() == before.map(|count| count + 1));
-    metal.until("the scratch disks to be blank", || {
+    until("both to be free", || metal.site.column("node list", "state") == ["free", "free"]);
+    until("both to have booted once", || boots() == before.map(|count| count + 1));
+    until("the scratch disks to be blank", || {
         metal.site.column("machine disks worker", "content") == ["blank"; 2]
     });
 }
@@ -213,11 +209,9 @@ fn machines_that_gave_sudo_are_reclaimed(metal: &Metal) {
     site.muster("cluster delete next --yes --force");
     for (node, disks) in [("head", &["vda"][..]), ("worker", &["vda", "vdb"])] {
         let shown = || site.muster(&format!("node show {node}"));
-        metal.until("a new image to run", || shown().contains("erase these disks"));
-        metal.until("its agent", || {
-            site.column(&format!("node list {node}"), "connected") == ["true"]
-        });
-        metal.until("its disks", || {
+        until("a new image to run", || shown().contains("erase these disks"));
+        until("its agent", || site.column(&format!("node list {node}"), "connected") == ["true"]);
+        until("its disks", || {
             site.column(&format!("machine disks {node}"), "name").len() == disks.len()
         });
         for disk in disks {
@@ -227,18 +221,9 @@ fn machines_that_gave_sudo_are_reclaimed(metal: &Metal) {
             );
             site.muster(&format!("machine wipe --yes {node} {disk}"));
         }
-        metal.until("the mark to go", || !shown().contains("members root"));
+        until("the mark to go", || !shown().contains("members root"));
         assert_says(site.muster("events"), &format!("{node} is reimaged and erased"));
     }
-}
-
-fn build_image(state_dir: &Path) -> String {
-    let cache = concat!(env!("CARGO_TARGET_TMPDIR"), "/image-cache");
-    let recipe = state_dir.join("recipe.yaml");
-    fs::write(&recipe, RECIPE).unwrap();
-    let mut build = Command::new(binaries::muster());
-    build.args(["image", "build", "--cache", cache, "--state-dir"]).arg(state_dir);
-    checked(build.arg(recipe))
 }
 
 fn import(site: &Site, rows: &str) {
@@ -261,11 +246,11 @@ impl Metal {
     /// Both machines boot from their second port.
     fn new() -> Self {
         // The site's own network reaches no mirror, so the cache is filled first.
-        build_image(tempfile::tempdir().unwrap().path());
+        build_cached(RECIPE, tempfile::tempdir().unwrap().path());
         let site = Site::bare();
         guests::add_bridge("tenant", "10.20.0.1/24").unwrap();
         guests::add_bridge("rail", "10.30.0.254/24").unwrap();
-        assert_eq!(build_image(&site.state_dir()), "base:1");
+        assert_eq!(build_cached(RECIPE, &site.state_dir()), "base:1");
         site.provision("");
         let key = site.dir().join("admin");
         checked(Command::new("ssh-keygen").args(["-q", "-t", "ed25519", "-N", "", "-f"]).arg(&key));
@@ -332,18 +317,8 @@ impl Metal {
     }
 
     #[track_caller]
-    pub fn until(&self, what: &str, condition: impl Fn() -> bool) {
-        let start = Instant::now();
-        while !condition() {
-            assert!(start.elapsed() < BOOT_PATIENCE, "gave up waiting for {what}");
-            thread::sleep(Duration::from_secs(2));
-        }
-        eprintln!("{what} took {:.0?}", start.elapsed());
-    }
-
-    #[track_caller]
     fn until_ready(&self) {
-        self.until("the cluster to be ready", || {
+        until("the cluster to be ready", || {
             self.site.json("cluster show wice")["state"] == "ready"
         });
     }
@@ -354,10 +329,6 @@ impl Drop for Metal {
         if thread::panicking() {
             for words in ["boot status", "cluster show wice"] {
                 eprintln!("{}", String::from_utf8_lossy(&self.site.try_muster(words).stdout));
-            }
-            for console in self.guests.iter().map(Guest::console) {
-                let lines: Vec<_> = console.lines().collect();
-                eprintln!("--- console\n{}", lines[lines.len().saturating_sub(30)..].join("\n"));
             }
         }
     }

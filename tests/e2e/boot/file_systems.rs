@@ -2,7 +2,7 @@
 
 use muster_lab::control::{assert_says, checked};
 
-use crate::cluster::Metal;
+use crate::{cluster::Metal, patience::until};
 
 pub fn a_job_has_scratch(metal: &Metal) {
     assert_says(metal.ssh("scontrol show node worker"), "TmpDisk=1900 ");
@@ -10,7 +10,7 @@ pub fn a_job_has_scratch(metal: &Metal) {
     assert_eq!(metal.ssh(&format!("srun --tmp=1800 sh -c '{look}'")), "btrfs 2G");
     assert_says(metal.ssh("srun --tmp=2000 true 2>&1; true"), "disk specification");
     let worker = metal.address_of("worker");
-    metal.until("the job's folder to go", || {
+    until("the job's folder to go", || {
         checked(&mut metal.as_root(&worker, "find /var/lib/muster-jobs -name work")).is_empty()
     });
 }

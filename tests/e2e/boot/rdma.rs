@@ -5,7 +5,7 @@ use std::process::Stdio;
 
 use muster_lab::control::{assert_says, checked, printed};
 
-use crate::cluster::Metal;
+use crate::{cluster::Metal, patience::until};
 
 const RAIL: &str = "enp0s4";
 const WORKER: &str = "10.30.0.1";
@@ -26,7 +26,7 @@ pub fn a_job_talks_rdma_over_its_rail(metal: &Metal) {
 
     let mut server = metal.as_root(&head, PINGPONG);
     let server = server.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
-    metal.until("the head to listen", || !metal.ssh("ss -Hltn sport = 18515").is_empty());
+    until("the head to listen", || !metal.ssh("ss -Hltn sport = 18515").is_empty());
     let client = metal.ssh(&format!("srun sh -c '{PINGPONG} {HEAD}'"));
     let server = printed("the head's side", &server.wait_with_output().unwrap());
     for (said, peer) in [(client, HEAD), (server, WORKER)] {

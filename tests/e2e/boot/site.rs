@@ -89,6 +89,11 @@ impl Site {
         wait_for("network boot to start", || self.try_muster("boot status").status.success());
     }
 
+    /// GRUB names no segment size. On this network of the test's own, that only costs time.
+    pub fn speed_up_grub(&self) {
+        fs::write("/proc/sys/net/ipv4/tcp_min_snd_mss", "1460").unwrap();
+    }
+
     /// The router of 10.9.`number`.0/24, which leases `own_leases` itself.
     pub fn rack(&self, number: u8, own_leases: Option<&str>) -> Router {
         Router::start(self.dir(), (BRIDGE, [10, 9, 0, 1].into()), number, own_leases).unwrap()

@@ -1,15 +1,15 @@
 //! Two machines with TPMs and Secure Boot on, each behind a relay. `make test-trusted` runs this.
 
-use std::{fs, path::Path, process::Command, slice, thread};
+use std::{path::Path, thread};
 
 use muster_lab::{
-    binaries,
-    control::{assert_says, checked},
+    control::assert_says,
     guests::{self, Firmware, Guest, GuestSpec, Router},
 };
 use tempfile::TempDir;
 
 use crate::{
+    images::{build_cached, site_with_images},
     patience::until,
     site::{BRIDGE, Site},
     stand_in::StandIn,
@@ -64,19 +64,17 @@ fn a_proxy_behind_a_relay_starts_machines_with_secure_boot_on_and_off() {
         let spec = GuestSpec { name, firmware, memory_mib: 512, ports, boot_port: 0, disks: &[] };
         let guest = Guest::new(site.dir(), &spec).unwrap();
         guest.power_on().unwrap();
-        until("the machine's script", slice::from_ref(&guest), || {
-            guest.console().contains("Muster: booting base:1")
-        });
+        until("the machine's script", || guest.console().contains("Muster: booting base:1"));
         assert_eq!(guest.console().contains("iPXE"), has_ipxe, "{}", guest.console());
     }
 }
 
-fn secure_guest(site: &Site, mac: &str) -> [Guest; 1] {
+fn secure_guest(site: &Site, mac: &str) -> Guest {
     let (firmware, ports) = (Firmware::SecurePxe, &[(BRIDGE, mac)]);
     let spec = GuestSpec { name: "n1", firmware, memory_mib: 512, ports, boot_port: 0, disks: &[] };
     let guest = Guest::new(site.dir(), &spec).unwrap();
     guest.power_on().unwrap();
-    [guest]
+    guest
 }
 
 #[test]
@@ -85,9 +83,9 @@ fn grub_says_why_it_is_refused_and_asks_until_the_boot_is_approved() {
     let mac = "52:54:00:00:00:01";
     site.apply(&format!("{{ kind: Machine, name: n1, macs: ['{mac}'] }}"));
     let guest = secure_guest(&site, mac);
-    until("the refusal", &guest, || guest[0].console().contains("Muster did not order this boot"));
+    until("the refusal", || guest.console().contains("Muster did not order this boot"));
     site.muster("boot approve n1");
-    until("its script", &guest, || guest[0].console().contains("Muster: booting base:1"));
+    until("its script", || guest.console().contains("Muster: booting base:1"));
 }
 
 #[test]
@@ -98,11 +96,11 @@ fn firmware_goes_on_to_its_next_device_for_a_node_that_joined_by_token() {
     site.wait_for_dnsmasq(&mac, true);
     drop((agent, machine));
     let guest = secure_guest(&site, &mac);
-    until("the next device", &guest, || {
-        let console = guest[0].console();
+    until("the next device", || {
+        let console = guest.console();
         console.split_once("Access Denied").is_some_and(|(_, rest)| rest.contains("Boot"))
     });
-    assert!(!guest[0].console().contains("GRUB"), "{}", guest[0].console());
+    assert!(!guest.console().contains("GRUB"), "{}", guest.console());
 }
 
 fn they_boot_with_secure_boot_on_and_run_a_job(racks: &Racks) {
@@ -110,9 +108,7 @@ fn they_boot_with_secure_boot_on_and_run_a_job(racks: &Racks) {
     assert_says(site.doctor("boot files"), "ok: base:1 is whole, and Debian signed its kernel");
     NAMES.iter().for_each(|name| drop(site.muster(&format!("boot approve {name}"))));
     racks.power_on();
-    until("both to enrol", &racks.guests, || {
-        site.column("node list", "connected") == ["true", "true"]
-    });
+    until("both to enrol", || site.column("node list", "connected") == ["true", "true"]);
     site.muster("cluster create wice --profile metal");
     racks.run_a_job();
 
@@ -133,7 +129,7 @@ fn they_return_after_a_power_cut_with_no_admin(racks: &Racks) {
     racks.cut_power();
     // Their old sessions stand for up to a minute, and GRUB has to ask again until they end.
     racks.power_on();
-    until("both to enrol again", &racks.guests, || racks.site.events("node.reenrolled").len() == 2);
+    until("both to enrol again", || racks.site.events("node.reenrolled").len() == 2);
     racks.run_a_job();
     assert_eq!(racks.site.events("boot.impostor").len(), 0);
 }
@@ -146,7 +142,7 @@ fn their_doubles_get_no_secret(racks: &mut Racks) {
     racks.power_on();
     let site = &racks.site;
     for name in NAMES {
-        until(&format!("the double of {name} to be refused"), &racks.guests, || {
+        until(&format!("the double of {name} to be refused"), || {
             let mut events = site.events("boot.impostor").into_iter();
             events.any(|event| event["message"].to_string().contains(name))
         });
@@ -170,24 +166,12 @@ fn make_guests(folder: &Path, routers: &[Router; 2], firmware: [Firmware; 2]) ->
     })
 }
 
-fn build_image(state_dir: &Path) {
-    let cache = concat!(env!("CARGO_TARGET_TMPDIR"), "/image-cache");
-    let recipe = state_dir.join("recipe.yaml");
-    fs::write(&recipe, RECIPE).unwrap();
-    let mut build = Command::new(binaries::muster());
-    build.args(["image", "build", "--cache", cache, "--state-dir"]).arg(state_dir);
-    checked(build.arg(recipe));
-}
-
 impl Racks {
     fn new() -> Self {
-        // The site's own network reaches no mirror, so the image is built first.
         let dir = tempfile::tempdir().unwrap();
-        build_image(dir.path());
-        let site = Site::bare();
-        fs::rename(dir.path().join("images"), site.state_dir().join("images")).unwrap();
-        // GRUB names no segment size. On this network of the test's own, that only costs time.
-        fs::write("/proc/sys/net/ipv4/tcp_min_snd_mss", "1460").unwrap();
+        build_cached(RECIPE, dir.path());
+        let site = site_with_images(dir.path());
+        site.speed_up_grub();
         let routers = [1, 2].map(|number| site.rack(number, None));
         site.provision_only(RACKS);
         site.apply(RESOURCES);
@@ -207,9 +191,7 @@ impl Racks {
 
     fn run_a_job(&self) {
         let site = &self.site;
-        until("the cluster to be ready", &self.guests, || {
-            site.json("cluster show wice")["state"] == "ready"
-        });
+        until("the cluster to be ready", || site.json("cluster show wice")["state"] == "ready");
         assert_eq!(site.muster("cluster exec wice -- srun hostname"), "worker");
     }
 }

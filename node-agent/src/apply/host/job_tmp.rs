@@ -1,6 +1,10 @@
-//! Removes the private /tmp of jobs that were ended by force. Slurm removes all others.
+//! The private /tmp of jobs. Slurm removes each, unless its job was ended by force or its step crashed.
 
-use std::{fs, path::Path};
+use std::{
+    fs,
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+};
 
 use anyhow::Result;
 
@@ -20,28 +24,34 @@ pub const JOB_TMP: Step = Step {
     changes_host: true,
     blocks: Blocks::Nothing,
     apply: |_, _, _| Ok(()),
-    release: |machine| {
-        // Slurm adds the node's name if it was built to run several slurmds, as Debian's is.
-        remove_job_folders(&Path::new(JOBS_FOLDER).join(&machine.name))?;
-        remove_job_folders(Path::new(JOBS_FOLDER))
-    },
+    release: |machine| folders(&machine.name).iter().try_for_each(|(_, folder)| remove(folder)),
 };
 
-/// The site may have mounted a disk there, so only what Slurm made goes.
-fn remove_job_folders(base: &Path) -> Result<()> {
-    let mounts = Mounts::read()?;
-    let entries = fs::read_dir(base).into_iter().flatten().flatten();
-    for job in entries.filter(is_job_folder) {
-        if mounts.device_at(&job.path()).is_some() {
-            mounts::detach(&job.path())?;
-        }
-        files::remove(&job.path())?;
-    }
-    Ok(())
+/// Each with its job. The site may have mounted a disk there, so only what Slurm made counts.
+pub fn folders(node: &str) -> Vec<(u32, PathBuf)> {
+    // Slurm adds the node's name if it was built to run several slurmds, as Debian's is.
+    let bases = [Path::new(JOBS_FOLDER).join(node), JOBS_FOLDER.into()];
+    let entries = bases.iter().flat_map(fs::read_dir).flatten().flatten();
+    entries.filter_map(|entry| Some((job_of(&entry)?, entry.path()))).collect()
 }
 
-/// Slurm keeps the /tmp of job 7 in `7/.7`.
-fn is_job_folder(entry: &fs::DirEntry) -> bool {
-    let id = entry.file_name().to_string_lossy().parse::<u32>();
-    id.is_ok_and(|id| entry.path().join(format!(".{id}")).is_dir())
+pub fn remove(folder: &Path) -> Result<()> {
+    // The job's /dev/shm goes with this mount, once no process of the job is left.
+    if Mounts::read()?.device_at(folder).is_some() {
+        mounts::detach(folder)?;
+    }
+    files::remove(folder)
+}
+
+/// Slurm keeps the /tmp of job 7 in `7/.7` and its namespace in `7/.ns`. A step that crashed may
+/// have removed either.
+fn job_of(entry: &fs::DirEntry) -> Option<u32> {
+    let job = entry.file_name().to_str()?.parse().ok()?;
+    let (folder, tmp) = (entry.metadata().ok()?, entry.path().join(format!(".{job}")));
+    let is_emptied = || {
+        let inside = fs::read_dir(entry.path());
+        (folder.uid(), folder.mode() & 0o777) == (0, 0o700)
+            && inside.is_ok_and(|it| it.flatten().all(|file| file.file_name() == ".ns"))
+    };
+    (folder.is_dir() && (tmp.is_dir() || is_emptied())).then_some(job)
 }

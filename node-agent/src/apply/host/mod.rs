@@ -6,7 +6,7 @@ mod directory;
 mod firewall;
 mod homes;
 mod job_logins;
-mod job_tmp;
+pub mod job_tmp;
 mod logins;
 pub mod marked_block;
 mod names;

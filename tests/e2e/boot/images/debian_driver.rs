@@ -5,7 +5,6 @@ use std::{
     fs::{self, File},
     path::Path,
     process::Command,
-    slice,
 };
 
 use muster_lab::{
@@ -15,7 +14,7 @@ use muster_lab::{
 };
 use serde_json::json;
 
-use super::{build, make_key, sign_with, site_with_images};
+use super::{CACHE, build, make_key, sign_with, site_with_images};
 use crate::{
     patience::until,
     site::{BRIDGE, Site},
@@ -38,8 +37,7 @@ fn debians_driver_compiles_and_loads_once_the_sites_certificate_is_enrolled() {
     assert_eq!(image["gpu_tools"], json!(["persistenced"]));
     println!("{}", site.muster("image list"));
 
-    // GRUB names no segment size. On this network of the test's own, that only costs time.
-    fs::write("/proc/sys/net/ipv4/tcp_min_snd_mss", "1460").unwrap();
+    site.speed_up_grub();
     site.provision("");
     site.apply(&format!("{{ kind: Machine, name: n1, macs: ['{MAC}'] }}"));
     site.muster("boot approve n1");
@@ -47,11 +45,10 @@ fn debians_driver_compiles_and_loads_once_the_sites_certificate_is_enrolled() {
     let spec =
         GuestSpec { name: "n1", firmware, memory_mib: 6144, ports, boot_port: 0, disks: &[] };
     let guest = Guest::new(folder.path(), &spec).unwrap().with_tpm().unwrap();
-    let guests = slice::from_ref(&guest);
     guest.power_on().unwrap();
-    until("the first boot", guests, || site.node("n1")["connected"] == true);
+    until("the first boot", || site.node("n1")["connected"] == true);
     assert_says(load_driver(&site), "Key was rejected by service");
-    until("the condition", guests, || site.muster("node show n1").contains(REFUSED));
+    until("the condition", || site.muster("node show n1").contains(REFUSED));
 
     let request = format!(
         "printf '{PASSWORD}\\n{PASSWORD}\\n' | mokutil --import /root/site.der; mokutil --timeout -1"
@@ -69,14 +66,14 @@ fn debians_driver_compiles_and_loads_once_the_sites_certificate_is_enrolled() {
         ("Password:", &format!("{PASSWORD}\r")),
         ("Reboot", "\r"),
     ] {
-        until(prompt, guests, || guest.console().contains(prompt));
+        until(prompt, || guest.console().contains(prompt));
         guest.type_in(keys).unwrap();
     }
-    until("the second boot", guests, || {
+    until("the second boot", || {
         site.events("node.reenrolled").len() == 1 && site.node("n1")["connected"] == true
     });
     assert_says(load_driver(&site), "NVRM: No NVIDIA GPU found");
-    until("the condition to go", guests, || !site.muster("node show n1").contains(REFUSED));
+    until("the condition to go", || !site.muster("node show n1").contains(REFUSED));
 }
 
 /// As the docs say. The key is kept, since the cache is good for one certificate.
@@ -93,8 +90,7 @@ fn build_image(state_dir: &Path) {
     let recipe = folder.join("recipe.yaml");
     fs::write(&recipe, text + "\n").unwrap();
     sign_with(&recipe, "site.key", "site.der");
-    let cache = folder.with_file_name("image-cache");
-    assert_eq!(checked(build(&recipe, state_dir).arg("--cache").arg(cache)), "base:1");
+    assert_eq!(checked(build(&recipe, state_dir).args(["--cache", CACHE])), "base:1");
 }
 
 /// What modprobe and the driver say. With no GPU, even a driver that runs gives up.

@@ -16,6 +16,8 @@ use muster_lab::{
 
 use crate::site::Site;
 
+const CACHE: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/image-cache");
+
 fn write(root: &Path, path: &str, content: impl AsRef<[u8]>) {
     fs::create_dir_all(root.join(path).parent().unwrap()).unwrap();
     fs::write(root.join(path), content).unwrap();
@@ -72,6 +74,12 @@ fn build(recipe: &Path, state_dir: &Path) -> Command {
     command
 }
 
+/// With what earlier runs have downloaded and built. Returns the image's name and version.
+pub fn build_cached(recipe: &str, state_dir: &Path) -> String {
+    write(state_dir, "recipe.yaml", recipe);
+    checked(build(&state_dir.join("recipe.yaml"), state_dir).args(["--cache", CACHE]))
+}
+
 /// With the command that the docs give.
 fn make_key(folder: &Path, name: &str) {
     let words = format!(
@@ -87,7 +95,7 @@ fn sign_with(recipe: &Path, key: &str, certificate: &str) {
 }
 
 /// A site with the images that were built in `state_dir`. A site's own network reaches no mirror.
-fn site_with_images(state_dir: &Path) -> Site {
+pub fn site_with_images(state_dir: &Path) -> Site {
     let site = Site::bare();
     fs::rename(state_dir.join("images"), site.state_dir().join("images")).unwrap();
     site

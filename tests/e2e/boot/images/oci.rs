@@ -1,6 +1,6 @@
 //! An OCI archive becomes an image, on which a QEMU machine behind a relay runs a job: `make test-oci`.
 
-use std::{fs, process::Command, slice};
+use std::{fs, process::Command};
 
 use muster_lab::{
     control::{assert_says, checked},
@@ -47,7 +47,7 @@ fn an_image_from_an_oci_archive_boots_and_runs_a_job() {
     let guest = Guest::new(folder.path(), &spec).unwrap();
     guest.power_on().unwrap();
     let until_shown = |words: &str, expected: &str| {
-        until(expected, slice::from_ref(&guest), || {
+        until(expected, || {
             String::from_utf8_lossy(&site.try_muster(words).stdout).contains(expected)
         });
     };

@@ -33,6 +33,7 @@ fn users_reach_a_worker_only_inside_their_job(slurm: Slurm) {
     let cluster = Cluster::start(slurm);
     turning_both_on_waits_for_the_running_job(&cluster);
     only_a_jobs_owner_gets_in_and_shares_its_tmp(&cluster);
+    only_an_ended_jobs_tmp_goes_after_its_step_has_crashed(&cluster);
     launchers_work(&cluster);
     nothing_broken_shuts_the_site_out(&cluster);
     the_rule_goes_and_comes_under_a_job(&cluster);
@@ -72,6 +73,26 @@ fn only_a_jobs_owner_gets_in_and_shares_its_tmp(cluster: &Cluster) {
     job.finish(head);
     wait_for("the job's files to go", || worker.run(JOB_FOLDERS).is_empty());
     wait_for("ada to be refused again", || !cluster.lets_in("ada"));
+}
+
+fn only_an_ended_jobs_tmp_goes_after_its_step_has_crashed(cluster: &Cluster) {
+    let [head, worker] = ["vm", "n1"].map(|name| cluster.lab.host(name));
+    let [ended, goes_on] = ["ended", "goes-on"].map(|name| {
+        head.run_as("ada", &format!("salloc --no-shell --job-name={name} --mem=10 -w n1"));
+        let job = head.run(&format!("squeue --noheader --name={name} --format=%A"));
+        head.run_as("ada", &format!("srun --jobid={job} touch /tmp/{name}"));
+        job
+    });
+    let site_folder = "/var/lib/muster-jobs/2025";
+    worker.run(&format!("mkdir {site_folder}"));
+    worker.run(&format!("pkill -KILL --full '^slurmstepd: .({ended}|{goes_on}).extern'"));
+    head.run(&format!("scancel {ended}"));
+    let find = |name: &str| worker.run(&format!("find /var/lib/muster-jobs -name {name}; true"));
+    wait_for("the ended job's folder to go", || find(&ended).is_empty());
+    assert_ne!(find("goes-on"), "");
+    head.run(&format!("scancel {goes_on}"));
+    wait_for("the other's folder to go", || find(&goes_on).is_empty());
+    worker.run(&format!("rmdir {site_folder}"));
 }
 
 /// No user has made a key or seen a host's.

@@ -7,6 +7,7 @@ use std::{
     path::{Path, PathBuf},
     process::Command,
     sync::atomic::{AtomicU32, Ordering},
+    thread,
     time::Duration,
 };
 
@@ -172,6 +173,12 @@ impl Guest {
 impl Drop for Guest {
     fn drop(&mut self) {
         let _ = self.cut_power();
+        if thread::panicking() {
+            let console = self.console();
+            let lines = Vec::from_iter(console.lines());
+            let last = lines[lines.len().saturating_sub(40)..].join("\n");
+            eprintln!("--- console of {}\n{last}", self.folder.display());
+        }
     }
 }
 
