@@ -15,7 +15,7 @@ mod journal;
 mod machines;
 pub mod nodes;
 pub mod orphans;
-mod pins;
+pub mod pins;
 mod power;
 pub mod publish;
 pub mod quarantine;

@@ -22,6 +22,8 @@ pub(super) enum Demand {
     NoOtherTpm,
 }
 
+pub const UNCERTIFIED: &str = "it has no TPM that a CA of --tpm-ca has certified";
+
 impl State {
     pub fn declared_tpm(&self, name: &NodeName) -> Option<&Fingerprint> {
         self.intent.resources.machines.get(&**name)?.tpm_key.as_ref()
@@ -141,7 +143,6 @@ impl State {
     /// Why a new node must wait for an admin although it would be admitted.
     pub(super) fn doubt_about(applicant: &Applicant, proof: Proof) -> Option<&'static str> {
         let is_vouched_for = matches!(proof, Proof::Tpm | Proof::ApprovedBoot);
-        (applicant.lacks_makers_certificate && !is_vouched_for)
-            .then_some("it has no TPM that a CA of --tpm-ca has certified")
+        (applicant.lacks_makers_certificate && !is_vouched_for).then_some(UNCERTIFIED)
     }
 }

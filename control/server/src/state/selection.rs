@@ -30,9 +30,15 @@ impl State {
     fn nodes_matching(&self, hostlist: &str) -> Result<Vec<NodeName>> {
         let is_node = |name: &NodeName| self.inventory.contains_key(name);
         self.named(hostlist, self.inventory.keys(), is_node, |names| {
-            let is_declared = self.intent.resources.machines.contains_key(&*names.to_string());
-            let hint = ": it is declared, and has not enrolled; see `muster boot status`";
-            format!("there is no node {names}{}", if is_declared { hint } else { "" })
+            let machines = &self.intent.resources.machines;
+            let declared = names.iter().filter(|name| machines.contains_key(name.as_str()));
+            let hint = match &*fold(declared) {
+                "" => String::new(),
+                declared => {
+                    format!("; declared but not enrolled: {declared}; see `muster boot status`")
+                }
+            };
+            format!("there is no node {}{hint}", fold(names))
         })
     }
 
@@ -43,7 +49,7 @@ impl State {
             hostlist,
             declared.values().map(|machine| &machine.name),
             |name| declared.contains_key(&**name),
-            |names| format!("no Machine is declared as {names}"),
+            |names| format!("no Machine is declared as {}", fold(names)),
         );
         at_least_one(names?, hostlist, "machine")
     }
@@ -54,7 +60,7 @@ impl State {
             hostlist,
             self.all_machines(),
             |name| self.is_machine(name),
-            |names| format!("there is no node or machine {names}"),
+            |names| format!("there is no node or machine {}", fold(names)),
         );
         at_least_one(names?, hostlist, "machine")
     }
@@ -75,12 +81,12 @@ impl State {
         hostlist: &str,
         among: impl Iterator<Item = &'a NodeName> + Clone,
         is_known: impl Fn(&NodeName) -> bool,
-        refusal: impl Fn(String) -> String,
+        refusal: impl Fn(&[&String]) -> String,
     ) -> Result<Vec<NodeName>> {
         let selection: Selection = hostlist.parse()?;
         let unknown = selection.names().filter(|name| !name.parse().is_ok_and(|it| is_known(&it)));
         if let unknown @ [first, ..] = &Vec::from_iter(unknown)[..] {
-            return Err(Error::NotFound(refusal(fold(unknown)) + &suggestion(first, among)));
+            return Err(Error::NotFound(refusal(unknown) + &suggestion(first, among)));
         }
         let mut names =
             Vec::from_iter(self.select(&selection, among)?.iter().flat_map(|it| it.parse()));

@@ -7,7 +7,10 @@ use muster_model::{
 use muster_proto::v1::NodeIdentity;
 
 use super::kinds::OnWire;
-use crate::{clock::rfc3339, state::State};
+use crate::{
+    clock::rfc3339,
+    state::{State, pins::UNCERTIFIED},
+};
 
 pub(super) fn describe(state: &State, name: &NodeName) -> NodeIdentity {
     let record = &state.node_records()[&**name];
@@ -23,7 +26,7 @@ pub(super) fn describe(state: &State, name: &NodeName) -> NodeIdentity {
         summary += "; its next enrolment must show another, the declared `tpm_key`";
     }
     if state.knows_tpm_makers && !record.admitted && pin.is_none_or(|pin| pin.tpm.maker.is_none()) {
-        summary += "; it has no TPM that a CA of --tpm-ca has certified";
+        summary += &format!("; {UNCERTIFIED}");
     }
     if let Some(until) = state.boot_approved_until(name) {
         summary += &format!("; its next boot is approved until {}", rfc3339(until));
