@@ -9,9 +9,11 @@ use muster_model::{
     resources::Test,
 };
 
-use super::{Purpose, Shop, TestRun};
+use super::{Shop, TestRun};
 
 const FEWEST_PEERS: usize = 3;
+/// Each speaks for two nodes.
+const FEWEST_PAIRS: usize = 2;
 const MOST_PEERS: usize = 64;
 /// Machines that are powered on together come up minutes apart.
 const LATE_PEERS_SECONDS: u64 = 600;
@@ -36,16 +38,18 @@ impl Shop<'_, '_> {
     pub(super) fn judge(&mut self, name: &NodeName, run: &TestRun) -> Option<Vec<TestOutcome>> {
         let began = run.order.as_ref().filter(|_| !run.unjudged.is_empty()).map(|order| order.at);
         let is_patient = began.is_some_and(|at| !self.has_passed(at, LATE_PEERS_SECONDS));
+        // A failure takes the node out, and waits for nothing.
+        let may_wait = run.unjudged.iter().all(|outcome| outcome.verdict != Verdict::Failed);
         let judge = |outcome: &TestOutcome| {
             if outcome.verdict != Verdict::Passed || outcome.figures.is_empty() {
                 return Some(outcome.clone());
             }
             let peers = self.figures_of_peers(name, run.partner(), outcome);
-            let lacking = FEWEST_PEERS.saturating_sub(peers.len());
+            let lacking = fewest_peers(&outcome.test).saturating_sub(peers.len());
             let coming = self.yet_to_measure(&outcome.test, is_patient);
             let coming = coming.filter(|it| !peers.contains_key(it) && self.is_witness(it, name));
             let will_be_enough = lacking > 0 && coming.take(lacking).count() == lacking;
-            (!will_be_enough).then(|| compare(outcome, &peers))
+            (!may_wait || !will_be_enough).then(|| compare(outcome, &peers))
         };
         run.unjudged.iter().map(judge).collect()
     }
@@ -60,7 +64,7 @@ impl Shop<'_, '_> {
         other != name && theirs.is_some_and(|it| self.are_peers(node, it) && is_credible(it))
     }
 
-    /// The newest of each peer. A pair's figures are those of both its nodes.
+    /// The newest that each peer has measured.
     fn figures_of_peers(
         &self,
         name: &NodeName,
@@ -69,11 +73,11 @@ impl Shop<'_, '_> {
     ) -> Peers<'_> {
         let upkeep = &self.plan.upkeep;
         let fresh = upkeep.runs.iter().flat_map(|(other, run)| {
-            let nodes = [Some(other), run.partner()].into_iter().flatten();
+            let mut nodes = [other].into_iter().chain(run.partner());
             // Two pairs that share a slow node are equally slow, which clears neither.
-            let shares_a_node = nodes.clone().any(|it| it == name || Some(it) == partner);
+            let shares_a_node = nodes.any(|it| it == name || Some(it) == partner);
             let telling = run.unjudged.iter().filter(move |it| !shares_a_node || outdoes(it, own));
-            telling.flat_map(move |theirs| nodes.clone().map(move |it| (it, theirs)))
+            telling.map(move |theirs| (other, theirs))
         });
         let stored = (upkeep.records.iter())
             .filter_map(|(other, record)| Some((other, &record.result(&own.test)?.outcome)));
@@ -95,16 +99,18 @@ impl Shop<'_, '_> {
     /// Those that run the test now. With patience, also those that have yet to begin it.
     fn yet_to_measure(&self, test: &Test, is_patient: bool) -> impl Iterator<Item = &NodeName> {
         let runs = self.plan.upkeep.runs.iter().filter(move |(name, run)| {
-            let will_begin = || {
-                run.purpose == Purpose::Arrival
-                    || self.may_test(name, &self.world.nodes[*name], run)
-            };
+            let will_begin =
+                || self.is_on_its_way(name) || self.may_test(name, &self.world.nodes[*name], run);
             run.pending.contains(test)
                 && run.unjudged.iter().all(|it| it.test != *test)
                 && (run.is_running() || is_patient && will_begin())
         });
         runs.map(|(name, _)| name)
     }
+}
+
+fn fewest_peers(test: &Test) -> usize {
+    if test.needs_partner() { FEWEST_PAIRS } else { FEWEST_PEERS }
 }
 
 fn outdoes(theirs: &TestOutcome, own: &TestOutcome) -> bool {
@@ -118,7 +124,7 @@ fn compare(outcome: &TestOutcome, peers: &Peers) -> TestOutcome {
         let theirs =
             Vec::from_iter(peers.values().filter_map(|it| it.figures.get(figure)).copied());
         let count = theirs.len();
-        let usual = shortfall(*value, theirs)?;
+        let usual = shortfall(*value, theirs).filter(|_| count >= fewest_peers(&outcome.test))?;
         Some(format!("{figure} is {value}, where {count} nodes of its kind have about {usual}"))
     });
     match slow {
@@ -131,7 +137,7 @@ fn compare(outcome: &TestOutcome, peers: &Peers) -> TestOutcome {
 fn shortfall(value: f64, peers: Vec<f64>) -> Option<f64> {
     let median = |mut values: Vec<f64>| {
         values.sort_by(f64::total_cmp);
-        values.get(values.len() / 2).copied().filter(|_| values.len() >= FEWEST_PEERS)
+        values.get(values.len() / 2).copied()
     };
     let usual = median(peers.clone())?;
     let deviation = median(peers.iter().map(|peer| (peer - usual).abs()).collect())?;
@@ -148,6 +154,6 @@ mod tests {
         assert_eq!(shortfall(420.0, steady()), Some(479.0));
         assert_eq!(shortfall(440.0, steady()), None);
         assert_eq!(shortfall(70.0, vec![80.0, 100.0, 120.0, 90.0, 110.0]), None);
-        assert_eq!(shortfall(1.0, vec![480.0, 480.0]), None);
+        assert_eq!(shortfall(1.0, Vec::new()), None);
     }
 }

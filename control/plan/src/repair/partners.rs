@@ -6,6 +6,9 @@ use muster_model::{inventory::Node, names::NodeName, repair::Verdict, resources:
 
 use super::{Purpose, Shop, TestRun};
 
+/// A node that joins a cluster may have to boot another image.
+pub(super) const COMING_UP_SECONDS: u64 = 1800;
+
 /// Why a test on a pair cannot begin, from the least hope to the most.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum NoPartner {
@@ -62,10 +65,9 @@ impl Shop<'_, '_> {
         }
         let run = upkeep.runs.get(other);
         if !self.may_assist(other, theirs) {
-            let is_arriving = run.is_some_and(|run| run.purpose == Purpose::Arrival);
             return Some(if self.just_arrived.contains(other) {
                 NoPartner::Soon
-            } else if is_arriving && theirs.fault().is_none() {
+            } else if self.is_on_its_way(other) {
                 NoPartner::Late
             } else {
                 NoPartner::NoneIdle
@@ -76,6 +78,15 @@ impl Shop<'_, '_> {
         // Slurm starts the two halves of an all-reduce.
         let runs_slurmd = |node: &Node| node.held().is_none_or(|held| node.runs(&held.id, 1));
         (is_taken || !runs_slurmd(node) || !runs_slurmd(theirs)).then_some(NoPartner::Soon)
+    }
+
+    /// It has lately joined a cluster, and is expected to begin its tests.
+    pub(super) fn is_on_its_way(&self, name: &NodeName) -> bool {
+        let node = &self.world.nodes[name];
+        let arrival = self.plan.upkeep.runs.get(name).filter(|run| run.purpose == Purpose::Arrival);
+        arrival.is_some_and(|run| self.world.now < run.since.plus_seconds(COMING_UP_SECONDS))
+            && node.fault().is_none()
+            && !self.is_in_human_hands(name, node)
     }
 
     pub(super) fn has_failed(&self, name: &NodeName, test: &Test) -> bool {

@@ -10,7 +10,10 @@ use muster_model::{
     resources::Test,
 };
 
-use super::{Hands, Partner, Purpose, Shop, TestOrder, TestRun, partners::NoPartner};
+use super::{
+    Hands, Partner, Purpose, Shop, TestOrder, TestRun,
+    partners::{COMING_UP_SECONDS, NoPartner},
+};
 use crate::Harm;
 
 /// Far above any tool's own deadline.
@@ -20,8 +23,6 @@ const MOST_RETRIES: u32 = 2;
 const REST_SECONDS: u64 = 10;
 /// For a partner that is busy with its own tests.
 const PARTNER_SECONDS: u64 = 2 * 3600;
-/// For one that joined the cluster too, and may have to boot another image.
-const LATE_PARTNER_SECONDS: u64 = 1800;
 /// With no third node, a repair tries its bad pair again this often. Someone may have mended it.
 const SAME_PAIR_SECONDS: u64 = 3600;
 
@@ -250,7 +251,7 @@ impl Shop<'_, '_> {
                 Err(NoPartner::Soon) if !self.has_passed(run.since, PARTNER_SECONDS) => return,
                 Err(NoPartner::Late)
                     if run.purpose == Purpose::Arrival
-                        && !self.has_passed(run.since, LATE_PARTNER_SECONDS) =>
+                        && !self.has_passed(run.since, COMING_UP_SECONDS) =>
                 {
                     return;
                 }

@@ -41,20 +41,21 @@ fn a_node_takes_no_job_before_its_tests_and_a_slow_one_none_after() {
     );
 }
 
-/// A new cluster whose `late` nodes have not come up.
-fn arriving(tests: &str, slow: &str, late: &[NodeName]) -> Site {
+/// A new cluster of `size` nodes, of which the `late` ones have not come up.
+fn arriving(size: u32, tests: &str, slow: &str, late: &[NodeName]) -> Site {
     let mut site = site();
     site.bench(&name(slow)).is_slow = true;
-    assert!(revise(&mut site, "a", &profile(&format!("tests: [{tests}]"))));
+    let profile = profile(&format!("tests: [{tests}]"));
+    assert!(revise(&mut site, "a", &profile.replace("count: 6", &format!("count: {size}"))));
     site.replan();
     late.iter().for_each(|node| site.set_connected(node, false));
     site.settle();
     site
 }
 
-fn only_the_slow_node_fails(tests: &str, slow: &str, late: &[NodeName]) {
-    let case = format!("{tests}: {slow} is slow, and {} late", fold(late));
-    let mut site = arriving(tests, slow, late);
+fn only_the_slow_node_fails(size: u32, tests: &str, slow: &str, late: &[NodeName]) {
+    let case = format!("{tests} on {size}: {slow} is slow, and {} late", fold(late));
+    let mut site = arriving(size, tests, slow, late);
     for round in 0..40 {
         if let Some(node) = late.get(round / 3) {
             site.set_connected(node, true);
@@ -64,7 +65,7 @@ fn only_the_slow_node_fails(tests: &str, slow: &str, late: &[NodeName]) {
         site.now = site.now.plus_seconds(2);
     }
     assert_eq!(drained(&mut site), slow, "{case}");
-    let others = fold((1..=6).map(|number| format!("g{number}")).filter(|node| node != slow));
+    let others = fold((1..=size).map(|number| format!("g{number}")).filter(|node| node != slow));
     let last = tests.rsplit(' ').next().unwrap();
     assert_eq!(with_verdict(&site, last, Verdict::Passed), others, "{case}");
 }
@@ -72,22 +73,47 @@ fn only_the_slow_node_fails(tests: &str, slow: &str, late: &[NodeName]) {
 #[test]
 fn a_slow_node_that_is_among_the_first_waits_for_its_peers() {
     for tests in ["nccl", "nccl, ib_write_bw"] {
-        only_the_slow_node_fails(tests, "g1", &["g4", "g5", "g6"].map(name));
+        only_the_slow_node_fails(6, tests, "g1", &["g4", "g5", "g6"].map(name));
     }
 }
 
 #[test]
 fn pairs_find_a_slow_node_whichever_nodes_are_late() {
-    for bits in 0..64 {
-        let late = (0..6).filter(|bit| bits >> bit & 1 == 1);
+    for bits in 0..32 {
+        let late = (0..5).filter(|bit| bits >> bit & 1 == 1);
         let late = Vec::from_iter(late.map(|bit| name(&format!("g{}", bit + 1))));
-        ["g1", "g4"].iter().for_each(|slow| only_the_slow_node_fails("ib_write_bw", slow, &late));
+        for slow in ["g1", "g4"] {
+            only_the_slow_node_fails(5, "ib_write_bw", slow, &late);
+        }
     }
+    only_the_slow_node_fails(4, "ib_write_bw", "g1", &[]);
+    // Its partner's second pairing ends in the same step as its own.
+    only_the_slow_node_fails(6, "ib_write_bw", "g1", &["g1", "g2", "g3", "g4"].map(name));
+}
+
+#[test]
+fn a_failure_waits_for_no_peer() {
+    let mut site = site();
+    site.bench(&name("g1")).fails_dcgm = true;
+    assert!(revise(&mut site, "a", &profile("tests: [dcgm, nccl]")));
+    site.replan();
+    ["g4", "g5", "g6"].iter().for_each(|node| site.set_connected(&name(node), false));
+    site.settle();
+    assert_eq!(with_verdict(&site, "dcgm", Verdict::Failed), "g1");
+}
+
+#[test]
+fn members_that_never_came_up_hold_up_no_later_test() {
+    let mut site = arriving(6, "nccl", "g6", &["g3", "g4", "g5", "g6"].map(name));
+    site.now = site.now.plus_seconds(1800);
+    site.settle();
+    ask(&mut site, "g1", "nccl");
+    assert!(!site.plan.upkeep.runs.contains_key(&name::<NodeName>("g1")));
 }
 
 #[test]
 fn peers_that_never_come_hold_up_the_first_nodes_for_ten_minutes() {
-    let mut site = arriving("nccl", "g1", &["g4", "g5", "g6"].map(name));
+    let mut site = arriving(6, "nccl", "g1", &["g4", "g5", "g6"].map(name));
     assert_eq!(with_verdict(&site, "nccl", Verdict::Passed), "");
     site.now = site.now.plus_seconds(600);
     site.settle();
@@ -97,7 +123,7 @@ fn peers_that_never_come_hold_up_the_first_nodes_for_ten_minutes() {
 
 #[test]
 fn a_partner_that_never_comes_holds_up_the_first_node_for_half_an_hour() {
-    let mut site = arriving("ib_write_bw", "g2", &["g2", "g3", "g4", "g5", "g6"].map(name));
+    let mut site = arriving(6, "ib_write_bw", "g2", &["g2", "g3", "g4", "g5", "g6"].map(name));
     assert!(!site.start(&name("g1"), None));
     site.now = site.now.plus_seconds(1800);
     site.settle();

@@ -16,6 +16,7 @@ pub struct Workbench {
     /// The lowest rung that mends its fault.
     pub mended_by: Option<Rung>,
     pub fails_tests: bool,
+    pub fails_dcgm: bool,
     /// A test that it fails names its first GPU.
     pub is_gpu_blamed: bool,
     /// Each pair that it is in fails.
@@ -92,10 +93,12 @@ impl Site {
                     _ if bench.lacks_tools => {
                         TestOutcome::new(test, Verdict::NotRun, "not installed")
                     }
-                    _ if bench.fails_tests => TestOutcome {
-                        gpus: blamed.clone().filter(|_| test == Test::Dcgm).collect(),
-                        ..TestOutcome::new(test, Verdict::Failed, "wrong sums")
-                    },
+                    _ if bench.fails_tests || bench.fails_dcgm && test == Test::Dcgm => {
+                        TestOutcome {
+                            gpus: blamed.clone().filter(|_| test == Test::Dcgm).collect(),
+                            ..TestOutcome::new(test, Verdict::Failed, "wrong sums")
+                        }
+                    }
                     _ if is_bad_pair => TestOutcome::new(test, Verdict::Failed, "no data"),
                     _ => TestOutcome {
                         figures: [("gb_per_s".into(), if is_slow { 200.0 } else { 480.0 })].into(),

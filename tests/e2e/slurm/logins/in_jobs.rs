@@ -89,6 +89,11 @@ fn only_an_ended_jobs_tmp_goes_after_its_step_has_crashed(cluster: &Cluster) {
     head.run(&format!("scancel {ended}"));
     let find = |name: &str| worker.run(&format!("find /var/lib/muster-jobs -name {name}; true"));
     wait_for("the ended job's folder to go", || find(&ended).is_empty());
+    assert_says(worker.agent_log(), &format!("job {ended} has ended"));
+    let slurmctld = head.pid_of("slurmctld").unwrap();
+    head.run(&format!("kill -STOP {slurmctld}"));
+    wait_for("a question with no answer", || worker.agent_log().contains("has left: squeue"));
+    head.run(&format!("kill -CONT {slurmctld}"));
     assert_ne!(find("goes-on"), "");
     head.run(&format!("scancel {goes_on}"));
     wait_for("the other's folder to go", || find(&goes_on).is_empty());
