@@ -20,6 +20,7 @@ const LATE_PEERS_SECONDS: u64 = 600;
 /// Slow is under the median by this share of it, and by this many median deviations.
 const LEAST_SHORTFALL: f64 = 0.1;
 const DEVIATIONS: f64 = 5.0;
+const UNCOMPARED: &str = "too few nodes of its kind have figures to compare it with";
 
 type Peers<'a> = BTreeMap<&'a NodeName, &'a TestOutcome>;
 
@@ -129,6 +130,9 @@ fn compare(outcome: &TestOutcome, peers: &Peers) -> TestOutcome {
     });
     match slow {
         Some(detail) => TestOutcome { verdict: Verdict::Failed, detail, ..outcome.clone() },
+        None if peers.len() < fewest_peers(&outcome.test) => {
+            TestOutcome { detail: UNCOMPARED.to_owned(), ..outcome.clone() }
+        }
         None => outcome.clone(),
     }
 }

@@ -1,5 +1,6 @@
 //! What is done about a sick node: drain it, requeue its job, bring in a spare, mend it and test it.
 
+mod arrival_notes;
 mod failures;
 pub mod faults;
 mod figures;
@@ -50,6 +51,7 @@ pub(crate) fn advance(world: World, plan: &mut Plan, stamp: u64, outlook: &mut O
     shop.climb_ladders();
     shop.schedule_tests();
     shop.order_tests();
+    shop.note_waiting_arrivals();
     let has_swapped = shop.swap();
     if has_swapped || (&before.0, &before.1) != (&plan.upkeep.repairs, &plan.upkeep.runs) {
         plan.generation = stamp;

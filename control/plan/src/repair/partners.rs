@@ -2,7 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use muster_model::{inventory::Node, names::NodeName, repair::Verdict, resources::Test};
+use muster_model::{
+    inventory::{Holding, Node},
+    names::NodeName,
+    repair::Verdict,
+    resources::Test,
+    units::Timestamp,
+};
 
 use super::{Purpose, Shop, TestRun};
 
@@ -18,6 +24,8 @@ pub(super) enum NoPartner {
     Late,
     /// One is only busy with other tests.
     Soon,
+    /// One has until then to call a server that has just started.
+    Unheard(Timestamp),
 }
 
 impl Shop<'_, '_> {
@@ -65,7 +73,11 @@ impl Shop<'_, '_> {
         }
         let run = upkeep.runs.get(other);
         if !self.may_assist(other, theirs) {
-            return Some(if self.just_arrived.contains(other) {
+            let has_just_called =
+                theirs.progress.as_ref().is_some_and(|it| it.holding == Holding::Unknown);
+            return Some(if self.may_yet_reconnect(theirs) {
+                NoPartner::Unheard(theirs.may_reconnect_until)
+            } else if has_just_called || self.just_arrived.contains(other) {
                 NoPartner::Soon
             } else if self.is_on_its_way(other) {
                 NoPartner::Late
@@ -78,6 +90,11 @@ impl Shop<'_, '_> {
         // Slurm starts the two halves of an all-reduce.
         let runs_slurmd = |node: &Node| node.held().is_none_or(|held| node.runs(&held.id, 1));
         (is_taken || !runs_slurmd(node) || !runs_slurmd(theirs)).then_some(NoPartner::Soon)
+    }
+
+    /// The server has just started.
+    pub(super) fn may_yet_reconnect(&self, node: &Node) -> bool {
+        node.progress.is_none() && !node.is_lost(self.world.now)
     }
 
     /// It has lately joined a cluster, and is expected to begin its tests.

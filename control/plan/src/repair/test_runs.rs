@@ -183,7 +183,9 @@ impl Shop<'_, '_> {
                     && !shop.outlook.hands.contains_key(partner)
             });
             // A node that is offline goes on with its tests, or has crashed under them.
-            let is_unheard = node.answers.is_none();
+            // After the server's restart a pair begins again, since the partner has been called off.
+            let is_unheard =
+                node.answers.is_none() && !(partner.is_some() && shop.may_yet_reconnect(node));
             if shop.may_test(name, node, run) && partner_stays {
                 shop.hand_out(name, &order);
             } else if !is_unheard {
@@ -249,6 +251,7 @@ impl Shop<'_, '_> {
             match found {
                 Ok(partner) => (vec![test], Some(partner)),
                 Err(NoPartner::Soon) if !self.has_passed(run.since, PARTNER_SECONDS) => return,
+                Err(NoPartner::Unheard(until)) if !self.has_passed(until, 0) => return,
                 Err(NoPartner::Late)
                     if run.purpose == Purpose::Arrival
                         && !self.has_passed(run.since, COMING_UP_SECONDS) =>

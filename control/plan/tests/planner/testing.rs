@@ -92,6 +92,28 @@ fn pairs_find_a_slow_node_whichever_nodes_are_late() {
 }
 
 #[test]
+fn a_pair_is_tested_after_the_servers_restart_whichever_node_calls_first() {
+    for first in ["g1", "g2"] {
+        let mut site = site();
+        settled(&mut site, &profile("tests: [nccl]"));
+        let run = TestRun::new(Purpose::Asked, vec![name("ib_write_bw")], site.now);
+        site.plan.upkeep.runs.insert(name("g1"), run);
+        site.replan();
+        assert_eq!(fold(site.outlook.hands.keys()), "g[1-2]");
+        let workers = (1..=6).map(|number| name::<NodeName>(&format!("g{number}")));
+        for node in workers.clone().filter(|node| **node != *first) {
+            site.set_connected(&node, false);
+            site.nodes.get_mut(&node).unwrap().may_reconnect_until = site.now.plus_seconds(30);
+        }
+        (0..3).for_each(|_| site.round());
+        assert_eq!(site.plan.upkeep.runs[&name("g1")].order, None, "{first}");
+        workers.for_each(|node| site.set_connected(&node, true));
+        site.settle();
+        assert_eq!(with_verdict(&site, "ib_write_bw", Verdict::Passed), "g1", "{first}");
+    }
+}
+
+#[test]
 fn a_failure_waits_for_no_peer() {
     let mut site = site();
     site.bench(&name("g1")).fails_dcgm = true;
@@ -115,9 +137,18 @@ fn members_that_never_came_up_hold_up_no_later_test() {
 fn peers_that_never_come_hold_up_the_first_nodes_for_ten_minutes() {
     let mut site = arriving(6, "nccl", "g1", &["g4", "g5", "g6"].map(name));
     assert_eq!(with_verdict(&site, "nccl", Verdict::Passed), "");
+    assert_eq!(
+        site.outlook.clusters[&name("a")].notes,
+        [
+            "the tests of g[4-6] wait for an agent that is offline",
+            "the tests of g[1-3] wait for the figures of more nodes of the same kind",
+        ]
+    );
     site.now = site.now.plus_seconds(600);
     site.settle();
     assert_eq!(with_verdict(&site, "nccl", Verdict::Passed), "g[1-3]");
+    let result = site.plan.upkeep.records[&name("g1")].result(&name("nccl")).unwrap();
+    assert!(result.outcome.detail.contains("too few nodes"), "{result:?}");
     assert!(site.start(&name("g2"), None));
 }
 
@@ -125,6 +156,8 @@ fn peers_that_never_come_hold_up_the_first_nodes_for_ten_minutes() {
 fn a_partner_that_never_comes_holds_up_the_first_node_for_half_an_hour() {
     let mut site = arriving(6, "ib_write_bw", "g2", &["g2", "g3", "g4", "g5", "g6"].map(name));
     assert!(!site.start(&name("g1"), None));
+    let notes = &site.outlook.clusters[&name("a")].notes;
+    assert!(notes.contains(&"the tests of g1 wait for a partner of the same kind".into()));
     site.now = site.now.plus_seconds(1800);
     site.settle();
     assert_eq!(with_verdict(&site, "ib_write_bw", Verdict::DoesNotApply), "g1");
