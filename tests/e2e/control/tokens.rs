@@ -1,7 +1,7 @@
 //! Join tokens that are bound to names, labels or a project.
 
 use muster_lab::{
-    control::{ControlPlane, assert_says, wait_for},
+    control::{ControlPlane, assert_says, exits_with, wait_for},
     machines::Machine,
 };
 
@@ -44,6 +44,13 @@ async fn a_bound_token_admits_and_takes_over_nothing_else() {
     assert_says(control.refusal("token create --label a=1 --label a=2"), "one value");
     assert_says(control.refusal("token create --label a=1,b=2"), "repeat it");
     assert_says(control.refusal("token create --names @all"), "@all");
+
+    assert_says(exits_with(0, &mut control.command("node approve old")), "no node was approved");
+    assert_eq!(control.events("node.approved").len(), 0);
+    control.muster("delete Project alpha");
+    assert!(!control.muster("token list").contains("alpha"));
+    assert_says(refusal(&of_project, "new").await, "token");
+    assert_eq!(control.column("node list", "name"), ["gpu02", "old", "racked"]);
 }
 
 #[test]

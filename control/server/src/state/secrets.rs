@@ -67,9 +67,11 @@ impl State {
         let exists = |cluster: &Name| intent.deployments.contains_key(cluster);
         tables.cluster_secrets.retain(|name, _| tables.deployments.contains_key(name));
         tables.secrets.retain(|_, secret| secret.cluster.as_ref().is_none_or(exists));
+        let has_project = |project: &Name| intent.resources.projects.contains_key(&**project);
+        tables.tokens.retain(|_, token| token.bounds.project.as_ref().is_none_or(has_project));
         tables.keys.retain(|_, key| match &key.scope {
             Scope::Admin | Scope::Operator | Scope::Viewer => true,
-            Scope::Project(project) => intent.resources.projects.contains_key(&**project),
+            Scope::Project(project) => has_project(project),
             Scope::Cluster(cluster) => exists(cluster),
         });
         let is_new = |name: &&Name| !tables.cluster_secrets.contains_key(&***name);

@@ -70,12 +70,16 @@ fn is_plain(text: &str, most: usize) -> bool {
 
 pub fn approve(state: &mut State, caller: &Caller, request: ApproveNodesRequest) -> Result<Done> {
     let nodes = state.nodes_named(&request.nodes)?;
-    let admitted = fold(nodes.iter().filter(|name| state.inventory[*name].admitted));
-    nodes.iter().for_each(|name| state.edit_node(name, |record| record.admitted = true));
-    let mut done = record(state, caller, "node.approved", &nodes, "approved")?;
+    let (admitted, pending): (Vec<_>, Vec<_>) =
+        nodes.into_iter().partition(|name| state.inventory[name].admitted);
+    pending.iter().for_each(|name| state.edit_node(name, |record| record.admitted = true));
+    let mut done = match pending.is_empty() {
+        true => done("no node was approved".into())?,
+        false => record(state, caller, "node.approved", &pending, "approved")?,
+    };
     if !admitted.is_empty() {
         let hint = "was not pending; for a new board or a refused boot, use `muster boot approve`";
-        done.notes.push(format!("{admitted}: {hint}"));
+        done.notes.push(format!("{}: {hint}", fold(admitted)));
     }
     Ok(done)
 }
