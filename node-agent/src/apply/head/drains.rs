@@ -1,6 +1,9 @@
 //! Makes Slurm's drains what Muster wants, and leaves other people's.
 
-use std::collections::{BTreeMap, HashMap};
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Mutex,
+};
 
 use anyhow::Result;
 use muster_hostlist::{expand, fold};
@@ -10,6 +13,7 @@ use super::{
     Client, HeadAssignment,
     failures::{Failures, Log},
     nodes::{self, Author, Cause, Row},
+    undone_downs::UndoneDowns,
 };
 
 /// Drains come first, since they are the urgent ones.
@@ -34,13 +38,20 @@ impl NodeUpdate {
 }
 
 /// Returns the nodes as they are afterwards.
-pub async fn carry_out(assignment: &HeadAssignment) -> Result<Vec<Row>> {
+pub async fn carry_out(
+    assignment: &HeadAssignment,
+    downs: &Mutex<UndoneDowns>,
+) -> Result<Vec<Row>> {
     let slurm = Client::operator(&assignment.role.slurm_conf);
     let rows = nodes::read(&slurm, assignment.role.managed, &[]).await?;
     let mut log = Log::open(&assignment.role);
     let failures = if rows.iter().any(is_musters) { log.read_on() } else { log.skip_to_end() };
-    let changes = changes(assignment.orders.as_ref(), &rows, &failures)?;
+    // After the rows, so that a resume which they miss is in the log.
+    let downs = || downs.lock().expect("no holder panics");
+    let undone = downs().read_on(&assignment.role.slurmctld_log);
+    let changes = changes(assignment.orders.as_ref(), &rows, &failures, &undone)?;
     if changes.is_empty() {
+        downs().settled();
         if rows.iter().any(is_musters) {
             log.save()
         } else {
@@ -57,6 +68,9 @@ pub async fn carry_out(assignment: &HeadAssignment) -> Result<Vec<Row>> {
                 apply(&slurm, &[(NodeUpdate::Drain(reason.into()), vec![node])].into()).await;
         }
     }
+    if is_done {
+        downs().settled();
+    }
     if is_done || failures.is_empty() {
         log.save();
     }
@@ -65,7 +79,7 @@ pub async fn carry_out(assignment: &HeadAssignment) -> Result<Vec<Row>> {
 
 /// Drains the nodes that a person set DOWN, so that they stay out of service when they register.
 pub async fn keep_down(slurm: &Client, rows: &[Row]) -> Result<()> {
-    for (change, nodes) in changes(None, rows, &Failures::new())? {
+    for (change, nodes) in changes(None, rows, &Failures::new(), &HashMap::new())? {
         slurm.ask("scontrol", &change.arguments(&nodes)).await?;
     }
     Ok(())
@@ -88,7 +102,12 @@ fn is_musters(row: &Row) -> bool {
 }
 
 /// Without orders, nothing is resumed.
-fn changes(orders: Option<&HeadOrders>, rows: &[Row], failures: &Failures) -> Result<NodeUpdates> {
+fn changes(
+    orders: Option<&HeadOrders>,
+    rows: &[Row],
+    failures: &Failures,
+    undone_downs: &HashMap<String, String>,
+) -> Result<NodeUpdates> {
     let drains = orders.map_or(&[][..], |orders| &orders.drains);
     let reasons: Vec<_> = drains.iter().map(|drain| marked(DRAIN_MARK, &drain.reason)).collect();
     let mut wanted = HashMap::new();
@@ -100,7 +119,9 @@ fn changes(orders: Option<&HeadOrders>, rows: &[Row], failures: &Failures) -> Re
         for node in expand(&row.states.nodes)? {
             let is_canary = orders.is_some_and(|orders| orders.canary == node);
             let failure = failures.get(&node).filter(|_| is_musters(row) && !is_canary);
-            let change = match (failure, wanted.get(&node)) {
+            let undone_down = undone_downs.get(&node).filter(|_| !row.states.drain);
+            let reason = failure.copied().or(undone_down.map(String::as_str));
+            let change = match (reason, wanted.get(&node)) {
                 (Some(reason), _) => Some(NodeUpdate::Drain(reason.to_string())),
                 (None, Some(reason)) => when_wanted(row, reason, is_canary),
                 (None, None) => when_not_wanted(row, orders.is_some()),
@@ -161,7 +182,7 @@ mod tests {
             Row::parse(&fields.try_into().unwrap(), "slurm", true)
         };
         let rows: Vec<_> = sinfo.lines().filter_map(parse).collect();
-        let changes = changes(Some(&orders), &rows, &Failures::new()).unwrap();
+        let changes = changes(Some(&orders), &rows, &Failures::new(), &HashMap::new()).unwrap();
         changes.iter().map(|(change, nodes)| change.arguments(nodes)[1..].join(" ")).collect()
     }
 

@@ -12,12 +12,14 @@ mod held_gpus;
 pub mod job_notes;
 mod jobs;
 pub mod loaded;
+mod log_position;
 pub mod nodes;
 mod partitions;
 mod requeues;
 mod reservations;
 mod table;
 mod trial;
+mod undone_downs;
 mod visits;
 
 use std::sync::Arc;

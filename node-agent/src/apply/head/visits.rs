@@ -1,7 +1,10 @@
 //! A visit carries out the drains and reads the nodes, and then reads the jobs. The two halves
 //! run side by side, so that a new drain never waits for a long queue to be listed.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, Mutex},
+    time::Duration,
+};
 
 use anyhow::{Result, ensure};
 use muster_proto::v1::{CheckResult, NodeStates, SlurmReport};
@@ -12,7 +15,7 @@ use tokio::{
 
 use super::{
     Client, HeadAssignment, HeadAssignments, drains, held_gpus::HeldGpus, jobs, loaded,
-    reservations,
+    reservations, undone_downs::UndoneDowns,
 };
 use crate::apply::{process::is_listening, publish};
 
@@ -43,12 +46,15 @@ pub async fn serve(
     let is_due = Notify::new();
     let keep_draining = async {
         let mut last_news = Instant::now();
+        let downs = Mutex::default();
         loop {
             let assignment = assignments.borrow_and_update().clone();
             let checks_now = checks.borrow_and_update().clone();
             loads.mark_unchanged();
             let first = match assignment {
-                Some(assignment) => Some(first_half(assignment, checks_now, last_news).await),
+                Some(assignment) => {
+                    Some(first_half(assignment, checks_now, last_news, &downs).await)
+                }
                 None => None,
             };
             let has_failed = first.as_ref().is_some_and(|first| first.nodes.is_err());
@@ -73,9 +79,10 @@ async fn first_half(
     assignment: Arc<HeadAssignment>,
     checks: Option<CheckResult>,
     last_news: Instant,
+    downs: &Mutex<UndoneDowns>,
 ) -> FirstHalf {
     let began = Instant::now();
-    let rows = ask(&assignment, || drains::carry_out(&assignment)).await;
+    let rows = ask(&assignment, || drains::carry_out(&assignment, downs)).await;
     let nodes = rows.map(|rows| rows.into_iter().map(|row| row.states).collect());
     FirstHalf { assignment, checks, nodes, took: began.elapsed(), last_news }
 }

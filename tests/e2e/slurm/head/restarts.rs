@@ -65,6 +65,16 @@ fn what_a_person_did_survives_new_configs_and_crashes(slurm: Slurm) {
     head.run("scontrol update PartitionName=gpu State=UP");
     wait_for("the queued job", || state(head, &queued).starts_with("COMPLETED"));
     job.finish(head);
+
+    // Here the node is back in service before the agent has seen it DOWN.
+    head.freeze_agent();
+    head.run("scontrol update NodeName=n3 State=DOWN Reason=fan");
+    lab.host("n3").run(&format!("kill {}", lab.host("n3").pid_of("slurmd").unwrap()));
+    expect(head, "n3", "idle");
+    head.thaw_agent();
+    expect(head, "n3", "drained fan");
+    lab.muster("node resume n3");
+    expect(head, "n3", "idle");
 }
 
 on_each_slurm!(no_srun_fails_and_no_job_starts_early_for_a_restart);

@@ -12,6 +12,11 @@ use std::{
     time::{SystemTime, UNIX_EPOCH},
 };
 
+use nix::{
+    sys::signal::{Signal, kill},
+    unistd::Pid,
+};
+
 use super::{Lab, SERVER, checked, network::GATEWAY, wait_for};
 use crate::{
     binaries,
@@ -210,6 +215,18 @@ impl Host {
         assert!(earlier.is_none(), "the agent of {} already runs", self.name);
     }
 
+    /// With SIGSTOP, until `thaw_agent`.
+    pub fn freeze_agent(&self) {
+        self.run(&format!("kill -STOP $(cat {AGENT_PID})"));
+    }
+
+    /// nsenter stops with its child, and passes this on.
+    pub fn thaw_agent(&self) {
+        if let Some(nsenter) = &*self.agent.borrow() {
+            kill(Pid::from_raw(nsenter.id() as i32), Signal::SIGCONT).ok();
+        }
+    }
+
     /// With SIGKILL, unless it has died already.
     pub fn kill_agent(&self) {
         let mut agent = self.agent.take().expect("the agent runs");
@@ -272,6 +289,7 @@ impl Host {
 impl Drop for Host {
     fn drop(&mut self) {
         // When process 1 ends, the kernel kills the rest, and the mounts and the veth go too.
+        self.thaw_agent();
         drop(self.holder.stdin.take());
         let _ = self.agent.take().map(|mut agent| agent.wait());
         let _ = self.holder.wait();
