@@ -130,6 +130,22 @@ fn an_unreadable_record_and_what_depends_on_it_are_left_as_they_are() {
     }
 }
 
+#[test]
+fn a_quarantined_projects_join_token_is_kept() {
+    let mut server = Server::start(&[]);
+    server.apply("{ kind: Project, name: lab }");
+    server.muster("token create --project lab");
+    let whole = records(&server).remove("resources/Project lab").unwrap();
+    for (value, profile) in [(&b"cut"[..], "one"), (&whole, "two")] {
+        server.kill();
+        overwrite(&server, "resources/Project lab", value);
+        server.spawn();
+        server.wait_until_ready();
+        server.apply(&format!("{{ kind: Profile, name: {profile} }}"));
+    }
+    assert_says(server.muster("token list"), "project lab");
+}
+
 #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
 async fn the_members_of_a_quarantined_cluster_go_to_no_other() {
     let mut server = Server::start(&[]);

@@ -250,9 +250,13 @@ impl Tables {
         let secrets = self.secrets.iter().filter(|(_, secret)| {
             secret.cluster.as_ref().is_some_and(|cluster| is_held(Kind::Cluster, cluster))
         });
+        let tokens = self.tokens.iter().filter(|(_, token)| {
+            token.bounds.project.as_ref().is_some_and(|project| is_held(Kind::Project, project))
+        });
+        let tokens = tokens.map(|(id, _)| ("tokens", id.clone()));
         let keys = keys.map(|(id, _)| ("keys", id.clone()));
         let secrets = secrets.map(|(name, _)| ("secrets", name.clone()));
-        for (kind, key) in Vec::from_iter(keys.chain(secrets)) {
+        for (kind, key) in Vec::from_iter(keys.chain(secrets).chain(tokens)) {
             self.hold_record(kind, &key);
         }
     }
