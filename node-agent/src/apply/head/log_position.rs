@@ -26,7 +26,10 @@ impl Position {
         let end = Self::end_of(log);
         if end.inode != self.inode || end.offset < self.offset {
             // logrotate has moved or copied it. What it has compressed is lost.
-            let _ = self.scan(&log.with_extension("log.1"), &mut hear);
+            // Where there was no log at all, the older one has been read.
+            if self.inode != 0 {
+                let _ = self.scan(&log.with_extension("log.1"), &mut hear);
+            }
             *self = Self { inode: end.inode, offset: 0 };
         }
         if end.offset > self.offset

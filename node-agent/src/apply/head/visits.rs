@@ -46,7 +46,7 @@ pub async fn serve(
     let is_due = Notify::new();
     let keep_draining = async {
         let mut last_news = Instant::now();
-        let downs = Mutex::default();
+        let mut downs = Mutex::default();
         loop {
             let assignment = assignments.borrow_and_update().clone();
             let checks_now = checks.borrow_and_update().clone();
@@ -55,7 +55,11 @@ pub async fn serve(
                 Some(assignment) => {
                     Some(first_half(assignment, checks_now, last_news, &downs).await)
                 }
-                None => None,
+                None => {
+                    // What is logged meanwhile is another head's business, or another cluster's.
+                    downs = Mutex::default();
+                    None
+                }
             };
             let has_failed = first.as_ref().is_some_and(|first| first.nodes.is_err());
             // A failure says nothing of a slurmctld that has just been started.
