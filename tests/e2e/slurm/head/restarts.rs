@@ -39,8 +39,11 @@ fn what_a_person_did_survives_new_configs_and_crashes(slurm: Slurm) {
 
     // The agent gets no chance to see this before the change, and n2 none to answer Slurm.
     head.kill_agent();
+    let asks_no_node = || head.try_run("sdiag | grep '^Agent count: *0$'").status.success();
+    wait_for("slurmctld to be quiet", asks_no_node);
     let old_slurmd = lab.host("n2").pid_of("slurmd").unwrap();
     lab.host("n2").run(&format!("kill -STOP {old_slurmd}"));
+    wait_for("slurmctld to have counted n2's last answer", asks_no_node);
     head.run("scontrol update NodeName=n2 State=DOWN Reason='bad DIMM'");
     lab.apply(&profile("slurm: { settings: { MaxJobCount: '99' } }"));
     lab.muster("cluster update c");
@@ -70,7 +73,7 @@ fn what_a_person_did_survives_new_configs_and_crashes(slurm: Slurm) {
     head.freeze_agent();
     head.run("scontrol update NodeName=n3 State=DOWN Reason=fan");
     lab.host("n3").run(&format!("kill {}", lab.host("n3").pid_of("slurmd").unwrap()));
-    expect(head, "n3", "idle");
+    wait_for("its return", || head.slurm_log("slurmctld").contains("n3 returned to service"));
     head.thaw_agent();
     expect(head, "n3", "drained fan");
     lab.muster("node resume n3");

@@ -220,8 +220,13 @@ impl Host {
         self.run(&format!("kill -STOP $(cat {AGENT_PID})"));
     }
 
-    /// nsenter stops with its child, and passes this on.
     pub fn thaw_agent(&self) {
+        self.run(&format!("kill -CONT $(cat {AGENT_PID})"));
+        self.thaw_nsenter();
+    }
+
+    /// It stops when its child does.
+    fn thaw_nsenter(&self) {
         if let Some(nsenter) = &*self.agent.borrow() {
             kill(Pid::from_raw(nsenter.id() as i32), Signal::SIGCONT).ok();
         }
@@ -289,7 +294,7 @@ impl Host {
 impl Drop for Host {
     fn drop(&mut self) {
         // When process 1 ends, the kernel kills the rest, and the mounts and the veth go too.
-        self.thaw_agent();
+        self.thaw_nsenter();
         drop(self.holder.stdin.take());
         let _ = self.agent.take().map(|mut agent| agent.wait());
         let _ = self.holder.wait();
