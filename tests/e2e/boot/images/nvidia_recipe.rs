@@ -172,8 +172,9 @@ echo found $(/busybox cat iommu_group/type) $(/busybox od -An -tx2 -j328 -N8 con
                    -device intel-iommu -device pcie-root-port,addr=2.0";
     let mut qemu = Command::new("timeout");
     qemu.current_dir(scratch).args(machine.split(' ')).arg("-kernel").arg(image.join("vmlinuz"));
-    let console =
-        checked(qemu.arg("-append").arg(format!("console=ttyS0 quiet panic=-1 {kernel_args}")));
+    // On a busy host the emulated timer is late, and Linux would take it for broken.
+    let arguments = format!("console=ttyS0 quiet panic=-1 no_timer_check {kernel_args}");
+    let console = checked(qemu.arg("-append").arg(arguments));
     let found = Regex::new(r"found (\S+) 000d \S+ \S+ (\S+)").unwrap();
     let found = found.captures(&console).unwrap_or_else(|| panic!("{console}"));
     (found[1].to_owned(), u16::from_str_radix(&found[2], 16).unwrap())
