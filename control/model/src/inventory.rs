@@ -210,6 +210,11 @@ impl Node {
         self.progress.is_none() && now >= self.may_reconnect_until
     }
 
+    /// It is not connected, but still has time to call a server that has just started.
+    pub fn may_yet_reconnect(&self, now: crate::units::Timestamp) -> bool {
+        self.progress.is_none() && !self.is_lost(now)
+    }
+
     pub fn held(&self) -> Option<&Held> {
         match &self.progress.as_ref()?.holding {
             Holding::Cluster(held) => Some(held),

@@ -94,7 +94,7 @@ fn order_reboots(world: World, plan: &mut Plan, outlook: &mut Outlook) {
         if is_diskless && world.provisioning().is_none() {
             continue;
         }
-        if node.progress.is_none() && !node.is_lost(world.now) {
+        if node.may_yet_reconnect(world.now) {
             outlook.wake_by(node.may_reconnect_until);
         } else if is_diskless && !plan.boots.attempts.contains_key(&name) {
             let attempt = Attempt {

@@ -209,8 +209,13 @@ impl Upkeep {
             };
             return Some((kind, format!("it {repair}{wait}"), repair.since));
         }
-        let arrival = self.runs.get(name).filter(|run| run.purpose == Purpose::Arrival)?;
+        let arrival = self.arrival(name)?;
         Some((HoldKind::Testing, "it is tested before its first job".to_owned(), arrival.since))
+    }
+
+    /// The tests before its first job, while they last.
+    pub(crate) fn arrival(&self, name: &NodeName) -> Option<&TestRun> {
+        self.runs.get(name).filter(|run| run.purpose == Purpose::Arrival)
     }
 
     pub(crate) fn holds(&self) -> impl Iterator<Item = (&NodeName, (HoldKind, String))> {

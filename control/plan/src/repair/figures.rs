@@ -121,16 +121,17 @@ fn outdoes(theirs: &TestOutcome, own: &TestOutcome) -> bool {
 }
 
 fn compare(outcome: &TestOutcome, peers: &Peers) -> TestOutcome {
+    let fewest = fewest_peers(&outcome.test);
     let slow = outcome.figures.iter().find_map(|(figure, value)| {
         let theirs =
             Vec::from_iter(peers.values().filter_map(|it| it.figures.get(figure)).copied());
         let count = theirs.len();
-        let usual = shortfall(*value, theirs).filter(|_| count >= fewest_peers(&outcome.test))?;
+        let usual = shortfall(*value, theirs, fewest)?;
         Some(format!("{figure} is {value}, where {count} nodes of its kind have about {usual}"))
     });
     match slow {
         Some(detail) => TestOutcome { verdict: Verdict::Failed, detail, ..outcome.clone() },
-        None if peers.len() < fewest_peers(&outcome.test) => {
+        None if peers.len() < fewest => {
             TestOutcome { detail: UNCOMPARED.to_owned(), ..outcome.clone() }
         }
         None => outcome.clone(),
@@ -138,10 +139,10 @@ fn compare(outcome: &TestOutcome, peers: &Peers) -> TestOutcome {
 }
 
 /// The median, if the value falls short of it.
-fn shortfall(value: f64, peers: Vec<f64>) -> Option<f64> {
+fn shortfall(value: f64, peers: Vec<f64>, fewest: usize) -> Option<f64> {
     let median = |mut values: Vec<f64>| {
         values.sort_by(f64::total_cmp);
-        values.get(values.len() / 2).copied()
+        values.get(values.len() / 2).copied().filter(|_| values.len() >= fewest)
     };
     let usual = median(peers.clone())?;
     let deviation = median(peers.iter().map(|peer| (peer - usual).abs()).collect())?;
@@ -150,14 +151,14 @@ fn shortfall(value: f64, peers: Vec<f64>) -> Option<f64> {
 
 #[cfg(test)]
 mod tests {
-    use super::shortfall;
+    use super::{FEWEST_PEERS, shortfall};
 
     #[test]
     fn slow_is_well_under_the_median_and_outside_the_spread() {
         let steady = || vec![478.0, 480.0, 481.0, 240.0, 479.0];
-        assert_eq!(shortfall(420.0, steady()), Some(479.0));
-        assert_eq!(shortfall(440.0, steady()), None);
-        assert_eq!(shortfall(70.0, vec![80.0, 100.0, 120.0, 90.0, 110.0]), None);
-        assert_eq!(shortfall(1.0, Vec::new()), None);
+        assert_eq!(shortfall(420.0, steady(), FEWEST_PEERS), Some(479.0));
+        assert_eq!(shortfall(440.0, steady(), FEWEST_PEERS), None);
+        assert_eq!(shortfall(70.0, vec![80.0, 100.0, 120.0, 90.0, 110.0], FEWEST_PEERS), None);
+        assert_eq!(shortfall(1.0, vec![480.0, 480.0], FEWEST_PEERS), None);
     }
 }

@@ -10,7 +10,7 @@ use muster_model::{
     units::Timestamp,
 };
 
-use super::{Purpose, Shop, TestRun};
+use super::{Shop, TestRun};
 
 /// A node that joins a cluster may have to boot another image.
 pub(super) const COMING_UP_SECONDS: u64 = 1800;
@@ -75,7 +75,7 @@ impl Shop<'_, '_> {
         if !self.may_assist(other, theirs) {
             let has_just_called =
                 theirs.progress.as_ref().is_some_and(|it| it.holding == Holding::Unknown);
-            return Some(if self.may_yet_reconnect(theirs) {
+            return Some(if theirs.may_yet_reconnect(self.world.now) {
                 NoPartner::Unheard(theirs.may_reconnect_until)
             } else if has_just_called || self.just_arrived.contains(other) {
                 NoPartner::Soon
@@ -92,15 +92,10 @@ impl Shop<'_, '_> {
         (is_taken || !runs_slurmd(node) || !runs_slurmd(theirs)).then_some(NoPartner::Soon)
     }
 
-    /// The server has just started.
-    pub(super) fn may_yet_reconnect(&self, node: &Node) -> bool {
-        node.progress.is_none() && !node.is_lost(self.world.now)
-    }
-
     /// It has lately joined a cluster, and is expected to begin its tests.
     pub(super) fn is_on_its_way(&self, name: &NodeName) -> bool {
         let node = &self.world.nodes[name];
-        let arrival = self.plan.upkeep.runs.get(name).filter(|run| run.purpose == Purpose::Arrival);
+        let arrival = self.plan.upkeep.arrival(name);
         arrival.is_some_and(|run| self.world.now < run.since.plus_seconds(COMING_UP_SECONDS))
             && node.fault().is_none()
             && !self.is_in_human_hands(name, node)
@@ -112,7 +107,7 @@ impl Shop<'_, '_> {
     }
 
     pub(super) fn may_assist(&self, name: &NodeName, node: &Node) -> bool {
-        let arrival = self.plan.upkeep.runs.get(name).filter(|run| run.purpose == Purpose::Arrival);
+        let arrival = self.plan.upkeep.arrival(name);
         !self.plan.upkeep.repairs.contains_key(name)
             && match arrival {
                 Some(run) => {

@@ -184,8 +184,8 @@ impl Shop<'_, '_> {
             });
             // A node that is offline goes on with its tests, or has crashed under them.
             // After the server's restart a pair begins again, since the partner has been called off.
-            let is_unheard =
-                node.answers.is_none() && !(partner.is_some() && shop.may_yet_reconnect(node));
+            let is_unheard = node.answers.is_none()
+                && !(partner.is_some() && node.may_yet_reconnect(shop.world.now));
             if shop.may_test(name, node, run) && partner_stays {
                 shop.hand_out(name, &order);
             } else if !is_unheard {

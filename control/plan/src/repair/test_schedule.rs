@@ -99,7 +99,7 @@ impl Shop<'_, '_> {
             };
             let stale = Vec::from_iter(policy.tests.iter().filter(is_stale).cloned());
             let upkeep = &mut self.plan.upkeep;
-            let has_begun = upkeep.runs.get(&name).is_some_and(|it| it.purpose == Purpose::Arrival);
+            let has_begun = upkeep.arrival(&name).is_some();
             if upkeep.repairs.contains_key(&name) || !has_begun && stale.is_empty() {
                 continue;
             }

@@ -207,7 +207,7 @@ impl ClusterPlan {
         outlook: &mut ClusterOutlook,
     ) -> Option<&NodeName> {
         let (name, head) = self.head().zip(self.head_node(world.nodes))?;
-        if head.progress.is_none() && !head.is_lost(world.now) {
+        if head.may_yet_reconnect(world.now) {
             outlook.wake_by(head.may_reconnect_until);
         }
         head.is_lost(world.now).then_some(name)
